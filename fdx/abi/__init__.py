@@ -1,0 +1,1 @@
+"""Cython declarations of the public headers."""

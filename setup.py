@@ -1,0 +1,58 @@
+"""Compile each .pyx file under fdx/ into an extension module of its own."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "binding": False,  # Plain builtin functions take the interpreter's fastest call path.
+    "cdivision": True,
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
+
+
+class BuildBesideSources(build_ext):
+    """Build in parallel, and leave the modules in fdx/ too: it shadows the installed package."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or os.cpu_count()
+
+    def run(self) -> None:
+        super().run()
+        if not self.inplace:
+            self.copy_extensions_to_source()
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source)],
+        include_dirs=["include", "fdx/core", numpy.get_include()],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+        ],
+        extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0", "-Wno-unused-function"],
+        depends=HEADERS,
+    )
+
+
+if __name__ == "__main__":
+    setup(
+        cmdclass={"build_ext": BuildBesideSources},
+        ext_modules=cythonize(
+            [extension(source) for source in sorted(Path("fdx").rglob("*.pyx"))],
+            build_dir="build/cython",
+            compiler_directives=DIRECTIVES,
+            nthreads=os.cpu_count() or 1,
+        ),
+    )
