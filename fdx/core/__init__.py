@@ -1,0 +1,1 @@
+"""Dtypes, devices, layout checks, ownership, Tensor and capsules."""

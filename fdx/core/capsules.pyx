@@ -1,0 +1,98 @@
+"""The door for foreign managed tensors: legacy and versioned ones become the same Tensor."""
+
+from cpython.pycapsule cimport (
+    PyCapsule_CheckExact, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_SetName,
+)
+from libc.stdint cimport uint32_t
+from libc.string cimport strcmp
+
+from fdx.abi.dlpack cimport (
+    DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
+)
+from fdx.core.layout cimport COPIED, NEWER_MINOR, PADDED, READ_ONLY
+from fdx.core.tensor cimport Tensor, describe, new_tensor
+
+from fdx.errors import MalformedTensorError, type_name
+
+
+cdef void* open_capsule(object capsule, bint* legacy) except NULL:
+    """The managed tensor in a capsule that nobody has taken yet."""
+    if not PyCapsule_CheckExact(capsule):
+        raise MalformedTensorError(f"expected a DLPack capsule, and got {type_name(capsule)}")
+    cdef const char* name = PyCapsule_GetName(capsule)
+    if name != NULL:
+        legacy[0] = strcmp(name, "dltensor") == 0
+        if legacy[0] or strcmp(name, "dltensor_versioned") == 0:
+            return PyCapsule_GetPointer(capsule, name)
+    found = None if name == NULL else name.decode(errors="replace")
+    if found in ("used_dltensor", "used_dltensor_versioned"):
+        raise MalformedTensorError(
+            f"the capsule name is {found!r}: it was already consumed; export the array again"
+        )
+    raise MalformedTensorError(
+        f"the capsule name is {found!r}; it must be 'dltensor_versioned' or 'dltensor'"
+    )
+
+
+cdef Tensor take_capsule(object capsule):
+    cdef bint legacy
+    # Allocating can run other threads, so it comes before the check and the rename.
+    cdef Tensor tensor = new_tensor(None)
+    cdef void* managed = open_capsule(capsule, &legacy)
+    PyCapsule_SetName(
+        capsule, <const char*>"used_dltensor" if legacy else <const char*>"used_dltensor_versioned"
+    )
+    # From here on the deleter is the Tensor's to call, also if the description is refused.
+    tensor.releaser, tensor.resource = delete_legacy if legacy else delete_versioned, managed
+    return describe_managed(tensor, managed, legacy)
+
+
+cdef Tensor peek_capsule(object capsule):
+    """Describe a capsule without consuming it. The result must not outlive the call."""
+    cdef bint legacy
+    cdef Tensor tensor = new_tensor(capsule)
+    cdef void* managed = open_capsule(capsule, &legacy)
+    return describe_managed(tensor, managed, legacy)
+
+
+cdef Tensor take_managed(DLManagedTensorVersioned* managed):
+    """The deleter runs exactly once, whether this succeeds or not."""
+    cdef Tensor tensor
+    if managed == NULL:
+        raise MalformedTensorError("malformed tensor: the managed tensor is NULL")
+    try:
+        tensor = new_tensor(None)
+    except MemoryError:
+        delete_versioned(managed)
+        raise
+    tensor.releaser, tensor.resource = delete_versioned, managed
+    return describe_managed(tensor, managed, False)
+
+
+cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
+    if legacy:
+        describe(tensor, &(<DLManagedTensor*>pointer).dl_tensor, 0)
+        return tensor
+    cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>pointer
+    if managed.version.major != DLPACK_MAJOR_VERSION:
+        raise MalformedTensorError(
+            f"version.major is {managed.version.major} (version {managed.version.major}."
+            f"{managed.version.minor}), and fdx reads 1; ask the producer for max_version=(1, 3)"
+        )
+    cdef uint32_t traits = managed.flags & (READ_ONLY | COPIED | PADDED)
+    if managed.version.minor > DLPACK_MINOR_VERSION:
+        traits |= NEWER_MINOR
+    describe(tensor, &managed.dl_tensor, traits)
+    return tensor
+
+
+cdef void delete_versioned(void* pointer) noexcept:
+    cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>pointer
+    if managed.deleter != NULL:
+        managed.deleter(managed)
+
+
+cdef void delete_legacy(void* pointer) noexcept:
+    cdef DLManagedTensor* managed = <DLManagedTensor*>pointer
+    if managed.deleter != NULL:
+        managed.deleter(managed)

@@ -1,0 +1,111 @@
+"""Host memory: allocation, NumPy views of it, and copies within it."""
+
+cimport numpy as cnp
+from cpython.object cimport PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memcpy
+
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLComplex, kDLCPU
+from fdx.core.dtypes cimport UINT8_ROW, dtype_at, element_bytes
+from fdx.core.layout cimport (
+    COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, fill_row_major,
+    is_dense,
+)
+from fdx.core.tensor cimport Tensor, byte_count, describe, new_tensor, stride_unit, view_of
+
+import numpy as np
+
+from fdx.core.workers import copy_array
+
+cnp.import_array()
+
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject* kind, cnp.dtype descr, int ndim, const cnp.npy_intp* shape,
+        const cnp.npy_intp* strides, void* data, int flags, void* prototype,
+    )
+
+cdef enum:
+    SMALL_COPY = 1 << 16  # Below this, releasing the GIL costs more than the copy.
+
+cdef dict raw_dtypes = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+cdef object as_ndarray(Tensor tensor, object descr):
+    """A NumPy view that keeps the Tensor alive. Elements must fill whole bytes."""
+    cdef cnp.npy_intp strides[MAX_AXES]
+    cdef int64_t unit = stride_unit(tensor)
+    cdef int axis
+    for axis in range(tensor.dl.ndim):
+        strides[axis] = tensor.dl.strides[axis] * unit
+    if tensor.layout.traits & SWAPPED:
+        descr = descr.newbyteorder()
+    Py_INCREF(descr)  # NumPy steals it.
+    array = PyArray_NewFromDescr(
+        &PyArray_Type, <cnp.dtype>descr, tensor.dl.ndim, <cnp.npy_intp*>tensor.dl.shape, strides,
+        # NULL, which an empty tensor may have, would tell NumPy to allocate.
+        tensor.dl.data if tensor.dl.data != NULL else <void*>tensor,
+        0 if tensor.layout.traits & READ_ONLY else cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+    cnp.set_array_base(array, tensor)
+    return array
+
+
+cdef object raw_ndarray(Tensor tensor):
+    """A view in a dtype that NumPy copies bit for bit, and swaps correctly."""
+    cdef int itemsize = element_bytes(tensor.dl.dtype)
+    if tensor.dl.dtype.code == kDLComplex and tensor.dl.dtype.lanes == 1:
+        return as_ndarray(tensor, np.dtype(f"c{itemsize}" if itemsize > 4 else "u2,u2"))
+    return as_ndarray(tensor, raw_dtypes.get(itemsize) or np.dtype(f"V{itemsize}"))
+
+
+cdef Tensor blank_like(Tensor tensor, DLDevice device):
+    """The description of a copy, with no memory yet. A dense source keeps its axis order."""
+    cdef Tensor blank = view_of(tensor)
+    blank.owner = blank.ready = blank.producer = None
+    blank.dl.data, blank.dl.byte_offset, blank.dl.device = NULL, 0, device
+    blank.layout.traits &= PADDED | PACKED | SCATTERED
+    blank.layout.traits |= COPIED
+    if not tensor.layout.traits & SCATTERED or not is_dense(&tensor.dl, &tensor.layout):
+        fill_row_major(blank.dl.ndim, blank.dl.shape, blank.dl.strides)
+        blank.layout.traits &= ~SCATTERED
+    blank.layout.low, blank.layout.high = 0, byte_count(blank)
+    return blank
+
+
+cdef Tensor byte_range(Tensor tensor):
+    """Every byte between the lowest and the highest element, as a vector of uint8."""
+    cdef int64_t length = tensor.layout.high - tensor.layout.low
+    cdef DLTensor view = DLTensor(
+        <char*>tensor.dl.data + tensor.layout.low, tensor.dl.device, 1, dtype_at(UINT8_ROW).dl,
+        &length, NULL, 0,
+    )
+    cdef Tensor result = new_tensor(tensor)
+    describe(result, &view, tensor.layout.traits & (READ_ONLY | NEWER_MINOR))
+    result.ready = tensor.ready
+    return result
+
+
+cdef int allocate_host(Tensor blank) except -1:
+    """NumPy's allocator brings a cache of small blocks, huge pages and tracemalloc."""
+    cdef cnp.npy_intp length = min(byte_count(blank), <int64_t>1 << 62) + ALIGNMENT - 1
+    blank.owner = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
+    cdef uintptr_t start = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>blank.owner)
+    blank.dl.data = <void*>(start + -start % ALIGNMENT)
+    return 0
+
+
+cdef Tensor copy_on_host(Tensor source):
+    """A dense, aligned, writable copy in native byte order. A packed source must be dense."""
+    cdef Tensor copy = blank_like(source, DLDevice(kDLCPU, 0))
+    allocate_host(copy)
+    if source.layout.traits & SWAPPED or not is_dense(&source.dl, &source.layout):
+        copy_array(raw_ndarray(copy), raw_ndarray(source))
+    elif copy.layout.high > SMALL_COPY:
+        copy_array(raw_ndarray(byte_range(copy)), raw_ndarray(byte_range(source)))
+    elif copy.layout.high:
+        memcpy(copy.dl.data, source.dl.data, copy.layout.high)
+    return copy

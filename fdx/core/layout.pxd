@@ -1,0 +1,69 @@
+from libc.stdint cimport int64_t, uint32_t
+
+from fdx.abi.dlpack cimport (
+    DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged,
+)
+
+
+cdef enum:
+    MAX_AXES = 64
+
+# What is true of a tensor beyond its DLTensor. The first three equal DLPack's flags.
+cdef enum Trait:
+    READ_ONLY = 1 << 0
+    COPIED = 1 << 1
+    PADDED = 1 << 2  # Elements narrower than a byte take a byte each.
+    PACKED = 1 << 3  # Elements do not fill whole bytes, and have no gaps.
+    NEGATIVE_STRIDES = 1 << 4
+    SCATTERED = 1 << 5  # Not row-major without gaps.
+    # DLPack cannot express the next three, so no Tensor that a user holds has them.
+    BYTE_STRIDES = 1 << 6  # Strides count bytes, because some are not whole elements.
+    SWAPPED = 1 << 7  # The other byte order.
+    DEFERRED = 1 << 8  # The values exist only once the source's framework computes them.
+    NEWER_MINOR = 1 << 9  # From a later DLPack 1.x, which may know more devices.
+    LENT = 1 << 10  # Its release already waits for the legacy default stream.
+
+cdef enum Fault:
+    BAD_NDIM = 1 << 0
+    NULL_SHAPE = 1 << 1
+    BAD_DTYPE = 1 << 2
+    BAD_DEVICE_TYPE = 1 << 3
+    BAD_DEVICE_ID = 1 << 4
+    NEGATIVE_EXTENT = 1 << 5
+    COUNT_OVERFLOW = 1 << 6
+    SPAN_OVERFLOW = 1 << 7
+    NULL_DATA = 1 << 8
+    ADDRESS_OVERFLOW = 1 << 9
+    PADDED_LANES = 1 << 10
+
+cdef struct Layout:
+    int64_t size  # Elements.
+    int64_t low  # The touched bytes are [low, high), counted from the first element.
+    int64_t high
+    uint32_t traits
+    int row  # In the dtype table.
+
+
+cdef uint32_t inspect_layout(const DLTensor* tensor, uint32_t traits, Layout* out) noexcept nogil
+cdef list explain_faults(const DLTensor* tensor, uint32_t faults)
+cdef bint is_dense(const DLTensor* tensor, const Layout* layout) noexcept nogil
+cdef void fill_row_major(int ndim, const int64_t* shape, int64_t* strides) noexcept nogil
+cdef tuple axes_tuple(const int64_t* values, int ndim, int64_t scale=*)
+cdef int read_axes(object values, str name, int64_t* out) except -1
+
+
+cdef inline bint on_host(DLDevice device) noexcept nogil:
+    return device.device_type == kDLCPU or device.device_type == kDLCUDAHost
+
+
+cdef inline bint on_gpu(DLDevice device) noexcept nogil:
+    return device.device_type == kDLCUDA or device.device_type == kDLCUDAManaged
+
+
+cdef inline bint is_addressable(DLDevice device) noexcept nogil:
+    """Whether fdx treats `data` as an address. Elsewhere it may be a handle."""
+    return on_host(device) or on_gpu(device)
+
+
+cdef inline bint same_device(DLDevice a, DLDevice b) noexcept nogil:
+    return a.device_type == b.device_type and a.device_id == b.device_id

@@ -1,0 +1,44 @@
+/* What Cython cannot say, or says differently for each compiler and Python version. */
+#ifndef FDX_PORTABLE_H_
+#define FDX_PORTABLE_H_
+
+#include <Python.h>
+#include <stdint.h>
+
+#if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#define FDX_THREAD_LOCAL __declspec(thread)
+#define fdx_fetch_add(place, n) _InterlockedExchangeAdd64((volatile __int64 *)(place), (n))
+static inline int fdx_mul_overflows(int64_t a, int64_t b, int64_t *out) {
+  *out = (int64_t)((uint64_t)a * (uint64_t)b);
+  return __mulh(a, b) != (*out >> 63);
+}
+static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
+  *out = (int64_t)((uint64_t)a + (uint64_t)b);
+  return ((a ^ *out) & (b ^ *out)) < 0;
+}
+#else
+#define FDX_THREAD_LOCAL __thread
+#define fdx_fetch_add(place, n) __atomic_fetch_add((place), (n), __ATOMIC_ACQ_REL)
+#define fdx_mul_overflows(a, b, out) __builtin_mul_overflow((int64_t)(a), (int64_t)(b), (out))
+#define fdx_add_overflows(a, b, out) __builtin_add_overflow((int64_t)(a), (int64_t)(b), (out))
+#endif
+
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
+/* Drop a reference from any thread, with or without the GIL. Once the interpreter is shutting
+ * down, a thread that asks for the GIL is killed or hangs, so the reference is left alone. */
+static inline void fdx_decref_anywhere(PyObject *object) {
+  PyThreadState *running = PyThreadState_GetUnchecked();
+  if (running != NULL && running == PyGILState_GetThisThreadState()) {
+    Py_DECREF(object);
+  } else if (Py_IsInitialized()) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    Py_DECREF(object);
+    PyGILState_Release(gil);
+  }
+}
+
+#endif

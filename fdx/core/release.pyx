@@ -1,0 +1,48 @@
+"""Release that needs little stack, however long a chain of views grows."""
+
+from cpython.ref cimport Py_XDECREF, PyObject
+from libc.stdlib cimport free, malloc
+
+
+cdef extern from "portable.h":
+    """
+    typedef struct { int depth; void *postponed; } fdx_releases;
+    static FDX_THREAD_LOCAL fdx_releases fdx_thread_releases;
+    """
+    ctypedef struct Releases "fdx_releases":
+        int depth
+        void* postponed
+    Releases thread_releases "fdx_thread_releases"
+
+
+cdef enum:
+    MAX_DEPTH = 16
+
+cdef struct Postponed:
+    Releaser releaser
+    void* resource
+    void* rest
+
+
+cdef void release(Releaser releaser, void* resource) noexcept:
+    """Run the releaser, or leave it to the outermost release on this thread."""
+    cdef Releases* releases = &thread_releases
+    cdef Postponed* link
+    if releases.depth >= MAX_DEPTH:
+        link = <Postponed*>malloc(sizeof(Postponed))
+        if link != NULL:
+            link.releaser, link.resource, link.rest = releaser, resource, releases.postponed
+            releases.postponed = link
+            return
+    releases.depth += 1
+    releaser(resource)
+    while releases.depth == 1 and releases.postponed != NULL:
+        link = <Postponed*>releases.postponed
+        releases.postponed = link.rest
+        link.releaser(link.resource)
+        free(link)
+    releases.depth -= 1
+
+
+cdef void drop_reference(void* reference) noexcept:
+    Py_XDECREF(<PyObject*>reference)

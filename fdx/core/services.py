@@ -1,0 +1,36 @@
+"""What the lower layers need from later ones. fdx.exchange sets `provider`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from fdx.core.device import Device
+    from fdx.core.dtypes import DType
+    from fdx.core.stream import Stream
+    from fdx.core.tensor import Tensor
+
+
+class Services(Protocol):
+    def prepare_export(
+        self, tensor: Tensor, legacy: bool, device: Any, copy: bool | None, stream: Any
+    ) -> Tensor:
+        """The Tensor that __dlpack__ exports for these keywords, ordered and copied as needed."""
+
+    def lend(self, tensor: Tensor) -> None:
+        """Make a GPU Tensor safe to use on the legacy default stream, until it is freed."""
+
+    def interface_stream(self, tensor: Tensor) -> int:
+        """The stream that the CUDA array interface names."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, device: Device) -> Tensor:
+        """New row-major memory, with sub-byte elements packed."""
+
+    def to_numpy(self, tensor: Tensor, dtype: Any, copy: bool | None) -> Any:
+        """The result of Tensor.__array__."""
+
+    def current_streams(self, device: int) -> list[Stream]:
+        """The current stream of each framework that this process uses on the GPU."""
+
+
+provider: Services

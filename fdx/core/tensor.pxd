@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int64_t, uint32_t
+
+from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.core.dtypes cimport element_bits, element_bytes
+from fdx.core.export cimport Export
+from fdx.core.layout cimport BYTE_STRIDES, PACKED, Layout
+from fdx.core.release cimport Releaser
+from fdx.core.stream cimport Stream
+
+
+cdef enum:
+    INLINE_AXES = 6
+
+
+@cython.final
+cdef class Tensor:
+    cdef DLTensor dl  # Checked. On an addressable device, byte_offset is folded into data.
+    cdef Layout layout
+    # The bytes are kept alive by a Python object, a foreign resource, or both.
+    cdef object owner
+    cdef Releaser releaser
+    cdef void* resource
+    # Where the data is ready. None on the host: now. None on a GPU: unknown.
+    cdef Stream ready
+    # With DEFERRED, a Deferred. On a device that fdx cannot drive, the array that it came from.
+    cdef object producer
+    cdef int64_t axes[2 * INLINE_AXES]
+    cdef object __weakref__
+
+
+cdef Tensor new_tensor(object owner)
+cdef int describe(Tensor tensor, const DLTensor* source, uint32_t traits) except -1
+cdef Tensor view_of(Tensor tensor)
+cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except NULL
+cdef object device_object(DLDevice device)
+cdef int read_device(object value, DLDevice* out) except -1
+
+
+cdef inline int64_t byte_count(Tensor tensor) noexcept:
+    """The bytes that a dense copy takes."""
+    cdef int64_t size = tensor.layout.size, bits = element_bits(tensor.dl.dtype)
+    if tensor.layout.traits & PACKED:
+        return (size >> 3) * bits + (((size & 7) * bits + 7) >> 3)
+    return size * element_bytes(tensor.dl.dtype)
+
+
+cdef inline int64_t stride_unit(Tensor tensor) noexcept:
+    """The bytes that a stride of 1 stands for."""
+    return 1 if tensor.layout.traits & BYTE_STRIDES else element_bytes(tensor.dl.dtype)
+
+
+cdef inline DLTensor* exported_view(Export* export, bint legacy) noexcept:
+    return &export.managed.legacy.dl_tensor if legacy else &export.managed.versioned.dl_tensor
