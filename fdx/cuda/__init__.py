@@ -1,0 +1,1 @@
+"""Driver access, stream ordering, GPU memory and transfers."""

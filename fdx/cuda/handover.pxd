@@ -1,0 +1,8 @@
+from fdx.core.stream cimport Stream
+from fdx.core.tensor cimport Tensor
+
+
+cdef int guard(Tensor tensor, Stream stream) except -1
+cdef Tensor hand_over(Tensor tensor, Stream stream)
+cdef Tensor hand_to_host(Tensor tensor)
+cdef int lend(Tensor tensor) except -1

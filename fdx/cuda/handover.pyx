@@ -1,0 +1,116 @@
+"""Handing a tensor to another stream: ordered after its writer, and not freed under its reader."""
+
+cimport cython
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+
+from fdx.core.layout cimport LENT, on_gpu
+from fdx.core.stream cimport Stream, legacy_stream, same_stream
+from fdx.core.tensor cimport Tensor, new_tensor, view_of
+from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
+from fdx.cuda.reaper cimport release_after, start_reaper
+from fdx.cuda.streams cimport CAPTURING, capture_state, order, reachable, wait_on_host
+
+
+@cython.final
+@cython.no_gc  # The collector must not clear `held` before the destructor has passed it on.
+@cython.freelist(8)
+cdef class Guard:
+    """An owner that, when dropped, keeps the real one until a stream has finished with it."""
+    cdef Tensor held
+    cdef int64_t nbytes
+    cdef Stream stream
+    cdef bint captured  # The hand-over happened within a graph capture.
+    cdef Stream forked_from
+
+    def __dealloc__(self):
+        try:
+            if not self.captured or rejoin(self.stream, self.forked_from):
+                release_after(self.stream, self.held, self.nbytes)
+        except BaseException:
+            Py_INCREF(self.held)  # A leak is safe, and an early release is not.
+            raise
+
+
+cdef bint rejoin(Stream stream, Stream origin) except -1:
+    """A capture can end only once every stream that it drew in has come back.
+
+    Return False if the stream is out of reach, and may be capturing: then hands off.
+    """
+    cdef Scope scope
+    stream, origin = reachable(stream), reachable(origin)
+    if stream is not None and origin is not None:
+        enter(gpu_at(stream.device), &scope)
+        both = capture_state(stream) == CAPTURING and capture_state(origin) == CAPTURING
+        leave(&scope)
+        if both:
+            order(stream, origin, stream.device)
+    return stream is not None
+
+
+cdef Guard add_guard(Tensor tensor, Stream stream):
+    """Move the tensor's hold on its memory into a Guard."""
+    gpu_at(stream.device)
+    start_reaper()
+    cdef Tensor held = new_tensor(None)
+    cdef Guard owner = Guard.__new__(Guard)
+    held.owner, held.releaser, held.resource = tensor.owner, tensor.releaser, tensor.resource
+    owner.held, owner.stream, owner.nbytes = held, stream, tensor.layout.high - tensor.layout.low
+    tensor.owner, tensor.releaser = owner, NULL
+    return owner
+
+
+cdef int guard(Tensor tensor, Stream stream) except -1:
+    """Say that a new tensor is ready on `stream`, which its allocator knows nothing about."""
+    tensor.ready = stream
+    if tensor.layout.size and have_driver():
+        add_guard(tensor, stream)
+    return 0
+
+
+cdef Tensor hand_over(Tensor tensor, Stream stream):
+    """The same elements, ready on `stream`. The host does not wait."""
+    cdef Stream ready = tensor.ready
+    cdef bint same = ready is not None and same_stream(ready, stream), captured = False
+    # The allocators of pinned memory do not follow any stream, so it is always guarded.
+    if same and on_gpu(tensor.dl.device):
+        return tensor
+    cdef Tensor view = view_of(tensor)
+    cdef Guard owner
+    view.ready = stream
+    if tensor.layout.size == 0 or not have_driver():
+        return view
+    if ready is not None and not same:
+        captured = order(ready, stream, ready.device)
+    elif ready is None and on_gpu(tensor.dl.device):
+        captured = order(None, stream, tensor.dl.device.device_id)
+    owner = add_guard(view, stream)
+    owner.captured, owner.forked_from = captured, ready
+    return view
+
+
+cdef Tensor hand_to_host(Tensor tensor):
+    """The same elements of pinned or managed memory, once the GPU has finished with them."""
+    if tensor.ready is None and not on_gpu(tensor.dl.device):
+        return tensor
+    if tensor.layout.size:
+        wait_on_host(
+            tensor.ready,
+            tensor.dl.device.device_id if tensor.ready is None else tensor.ready.device,
+        )
+    cdef Tensor view = view_of(tensor)
+    view.ready = None
+    return view
+
+
+cdef int lend(Tensor tensor) except -1:
+    """hand_over to the legacy stream, for a borrower that holds nothing but the tensor itself."""
+    cdef Stream legacy = legacy_stream(tensor.dl.device.device_id)
+    if tensor.ready is not None and same_stream(tensor.ready, legacy):
+        return 0
+    if tensor.layout.size and have_driver():
+        order(tensor.ready, legacy, legacy.device)
+        if not tensor.layout.traits & LENT:
+            add_guard(tensor, legacy)
+            tensor.layout.traits |= LENT
+    return 0

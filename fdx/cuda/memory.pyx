@@ -1,0 +1,128 @@
+"""What kind of memory an address is, and GPU memory of fdx's own."""
+
+cimport cython
+
+from fdx.core.layout cimport on_gpu
+from fdx.core.stream cimport Stream, handle_here
+from fdx.core.tensor cimport Tensor, byte_count
+from fdx.cuda.driver cimport (
+    Gpu, Handle, Scope, api, check, current_gpu, enter, enter_nogil, gpu_at, leave, load_api,
+)
+from fdx.cuda.handover cimport guard
+from fdx.cuda.streams cimport refuse_in_capture
+
+from fdx.cuda import bindings
+
+cdef enum:
+    MEMORY_TYPE = 2  # CUpointer_attribute
+    DEVICE_POINTER = 3
+    IS_MANAGED = 8
+    DEVICE_ORDINAL = 9
+    HOST_MEMORY = 1  # CUmemorytype
+    NON_BLOCKING = 1
+    CACHED_BYTES = 256 << 20  # What the pool keeps for reuse when the GPU is idle.
+
+cdef dict pools = {}
+
+
+cdef int locate(void* address, MemoryKind* kind) except -1:
+    """Return the index of the GPU that an address belongs to."""
+    cdef int attributes[4]
+    cdef void* answers[4]
+    cdef unsigned memory_type = 0, managed = 0
+    cdef int ordinal = 0
+    cdef void* device_address = NULL
+    load_api()
+    attributes[:] = [MEMORY_TYPE, DEVICE_POINTER, IS_MANAGED, DEVICE_ORDINAL]
+    answers[:] = [<void*>&memory_type, <void*>&device_address, <void*>&managed, <void*>&ordinal]
+    check(api.pointer_attributes(4, attributes, answers, address), "look up an address")
+    if managed:
+        kind[0] = MANAGED
+    elif memory_type == HOST_MEMORY:
+        # Registered memory may have another address on the GPU, and then cannot be shared.
+        kind[0] = PINNED if device_address == address else PAGEABLE
+    else:
+        kind[0] = DEVICE if memory_type else PAGEABLE
+    return max(ordinal, 0)
+
+
+cdef MemoryKind memory_kind(Tensor tensor) except *:
+    """Frameworks label pinned memory as CPU and managed memory as CUDA, so ask the driver."""
+    cdef MemoryKind first, last
+    cdef Scope scope
+    enter(gpu_at(tensor.dl.device.device_id if on_gpu(tensor.dl.device) else current_gpu()), &scope)
+    try:
+        locate(<char*>tensor.dl.data + tensor.layout.low, &first)
+        if first == PINNED:
+            locate(<char*>tensor.dl.data + tensor.layout.high - 1, &last)
+            return PINNED if last == PINNED else PAGEABLE
+        return first
+    finally:
+        leave(&scope)
+
+
+@cython.final
+cdef class Pool:
+    cdef Handle context, handle, free_stream
+
+
+cdef Pool pool_of(Gpu gpu):
+    """A pool apart from the default one, whose settings belong to the application."""
+    cdef Pool pool = pools.get(gpu.index)
+    if pool is not None:
+        return pool
+    cuda = bindings.driver()
+    properties = cuda.CUmemPoolProps()
+    properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = gpu.index
+    handle = bindings.call("cuMemPoolCreate", properties)
+    bindings.call(
+        "cuMemPoolSetAttribute", handle,
+        cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cuda.cuuint64_t(CACHED_BYTES),
+    )
+    pool = Pool.__new__(Pool)
+    pool.context, pool.handle = gpu.context, int(handle)
+    pool.free_stream = int(bindings.call("cuStreamCreate", NON_BLOCKING))
+    return pools.setdefault(gpu.index, pool)
+
+
+@cython.final
+@cython.no_gc
+cdef class Block:
+    """A Guard stands before it, so no work is left when it is freed."""
+    cdef Pool pool
+    cdef void* address
+
+    def __dealloc__(self):
+        cdef Scope scope
+        if self.address != NULL and enter_nogil(self.pool.context, &scope) == 0:
+            api.free(self.address, self.pool.free_stream)
+            leave(&scope)
+
+
+cdef int allocate_gpu(Tensor blank, Stream stream) except -1:
+    """Give a blank tensor memory that is ready on `stream`."""
+    cdef Gpu gpu = gpu_at(stream.device)
+    cdef Block block = Block.__new__(Block)
+    cdef size_t nbytes = byte_count(blank)
+    cdef Handle handle = handle_here(stream)
+    cdef void* address = NULL
+    cdef int status
+    cdef Scope scope
+    if nbytes:
+        enter(gpu, &scope)
+        try:
+            refuse_in_capture(stream, "allocate GPU memory of fdx's own")
+            block.pool = pool_of(gpu)
+            with nogil:
+                status = api.allocate(&address, nbytes, block.pool.handle, handle)
+            if status:
+                # A failed attempt leaves in the pool whatever it had gathered.
+                bindings.call("cuMemPoolTrimTo", block.pool.handle, 0)
+                check(status, f"allocate {nbytes} bytes on cuda:{gpu.index}")
+        finally:
+            leave(&scope)
+    blank.dl.data = block.address = address
+    blank.owner = block
+    return guard(blank, stream)

@@ -1,0 +1,18 @@
+from fdx.core.stream cimport Stream
+from fdx.cuda.driver cimport Gpu, Handle
+
+
+cdef enum Capture:
+    NOT_CAPTURING
+    CAPTURING
+    BESIDE_CAPTURE  # The legacy stream, unusable while a blocking stream captures.
+
+
+cdef Stream read_stream(object value, int device)
+cdef Stream reachable(Stream stream)
+cdef Stream capturing_stream(int device)
+cdef Capture capture_state(Stream stream) noexcept
+cdef Handle mark(Gpu gpu, Stream stream) except 0
+cdef bint order(Stream before, Stream after, int device) except -1
+cdef int refuse_in_capture(Stream stream, str action) except -1
+cdef int wait_on_host(Stream stream, int device) except -1
