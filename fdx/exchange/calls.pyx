@@ -1,0 +1,75 @@
+"""The public conversions."""
+
+from fdx.exchange.convert cimport convert, read_stream_argument, start_request
+from fdx.exchange.dispatch cimport framework_of, load_framework
+from fdx.frameworks.base cimport Framework, Request
+
+cdef Framework native = load_framework("fdx"), numpy = load_framework("numpy")
+cdef Framework torch = None, cupy = None, jax = None
+
+
+def from_dlpack(x, /, *, copy=None, device=None, stream=None):
+    """A checked Tensor over any array or DLPack capsule.
+
+    On a GPU, the data is made ready on `stream`. With None it stays on the producer's stream,
+    which Tensor.stream names, and -1 orders nothing.
+    """
+    cdef Request request
+    start_request(&request, native, copy, device)
+    if stream is not None:
+        read_stream_argument(stream, &request)
+    return convert(x, &request)
+
+
+def to_numpy(x, /, *, copy=None):
+    """A NumPy array with the values of `x`, in the same memory whenever that is safe."""
+    cdef Request request
+    start_request(&request, numpy, copy, None)
+    return convert(x, &request)
+
+
+def to_torch(x, /, *, copy=None, device=None, bint allow_readonly=False):
+    """A torch tensor with the values of `x`, in the same memory whenever that is safe.
+
+    Read-only memory is copied, unless `allow_readonly` promises that nothing will write to it.
+    """
+    global torch
+    cdef Request request
+    if torch is None:
+        torch = load_framework("torch")
+    start_request(&request, torch, copy, device)
+    request.allow_readonly = allow_readonly
+    return convert(x, &request)
+
+
+def to_cupy(x, /, *, copy=None, device=None, bint allow_readonly=False):
+    """A CuPy array with the values of `x`, in the same memory whenever that is safe.
+
+    Read-only memory is copied, unless `allow_readonly` promises that nothing will write to it.
+    """
+    global cupy
+    cdef Request request
+    if cupy is None:
+        cupy = load_framework("cupy")
+    start_request(&request, cupy, copy, device)
+    request.allow_readonly = allow_readonly
+    return convert(x, &request)
+
+
+def to_jax(x, /, *, copy=None, device=None):
+    """A JAX array with the values of `x`, in the same memory whenever that is safe."""
+    global jax
+    cdef Request request
+    if jax is None:
+        jax = load_framework("jax")
+    start_request(&request, jax, copy, device)
+    return convert(x, &request)
+
+
+def to_like(x, like, /, *, copy=None):
+    """The values of `x` in the framework, and on the device, of `like`."""
+    cdef Request request
+    cdef Framework framework = framework_of(like)
+    start_request(&request, framework, copy, None)
+    framework.device_of(like, &request.device)
+    return convert(x, &request)

@@ -1,0 +1,23 @@
+from cpython.ref cimport PyObject
+
+from fdx.core.tensor cimport read_device
+from fdx.frameworks.base cimport IF_NEEDED, NO_DEVICE, Framework, Reader, Request
+
+
+cdef int read_copy_mode(object copy, Request* request) except -1
+cdef int read_stream_argument(object stream, Request* request) except -1
+cdef bint is_already_there(object array, Reader reader, Request* request) except -1
+cdef object convert(object array, Request* request)
+
+
+cdef inline int start_request(
+    Request* request, Framework consumer, object copy, object device
+) except -1:
+    request.consumer, request.stream = <PyObject*>consumer, NULL
+    request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
+    request.unordered = request.allow_readonly = request.dry_run = False
+    if copy is not None:
+        read_copy_mode(copy, request)
+    if device is not None:
+        read_device(device, &request.device)
+    return 0

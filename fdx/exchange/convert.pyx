@@ -1,0 +1,117 @@
+"""One conversion from end to end: read, choose a route, copy or order, build."""
+
+from cpython.ref cimport PyObject
+
+from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.core.layout cimport (
+    COPIED, DEFERRED, READ_ONLY, is_addressable, on_gpu, on_host, same_device,
+)
+from fdx.core.stream cimport Stream
+from fdx.core.subbyte cimport paired_view
+from fdx.core.tensor cimport Tensor, device_object, view_of
+from fdx.cuda.handover cimport hand_over, hand_to_host
+from fdx.exchange.copying cimport deliver_copy
+from fdx.exchange.dispatch cimport reader_for
+from fdx.exchange.route cimport Route, choose_route
+from fdx.frameworks.base cimport (
+    ALWAYS, IF_NEEDED, NEVER, NO_DEVICE, Deferred, Framework, Reader, Request, requested_stream,
+)
+from fdx.frameworks.dlpack cimport copy_through_producer
+
+import numpy as np
+
+from fdx.errors import BadArgumentError, StreamError
+
+
+cdef int read_copy_mode(object copy, Request* request) except -1:
+    if copy is not True and copy is not False and not isinstance(copy, np.bool_):
+        raise BadArgumentError(f"copy is {copy!r}; it must be True, False or None")
+    request.copy = ALWAYS if copy else NEVER
+    return 0
+
+
+cdef int read_stream_argument(object stream, Request* request) except -1:
+    if isinstance(stream, (int, np.integer)) and stream == -1:
+        request.unordered = True
+    else:
+        request.stream = <PyObject*>stream
+    return 0
+
+
+cdef bint is_already_there(object array, Reader reader, Request* request) except -1:
+    """Then the array is its own result, with its autograd graph, sharding or lazy bits intact."""
+    cdef DLDevice device
+    if <PyObject*>reader != request.consumer or request.copy == ALWAYS:
+        return False
+    if not (<Framework>reader).is_native(array):
+        return False
+    if request.device.device_type == NO_DEVICE:
+        return True
+    (<Framework>reader).device_of(array, &device)
+    if request.device.device_id < 0:
+        return device.device_type == kDLCUDA
+    return same_device(device, request.device)
+
+
+cdef object convert(object array, Request* request):
+    cdef Reader reader = reader_for(array)
+    if <PyObject*>reader == request.consumer and is_already_there(array, reader, request):
+        return array
+    return deliver(reader.read(array, request), request)
+
+
+cdef inline object deliver(Tensor tensor, Request* request):
+    cdef Route route
+    choose_route(tensor, request, &route)
+    if (
+        route.causes or route.pair_up or request.stream != NULL or tensor.ready is not None
+        or route.device.device_type != kDLCPU or tensor.dl.device.device_type != kDLCPU
+    ):
+        return deliver_with_care(tensor, request, &route)
+    return (<Framework>request.consumer).build(tensor, route.device)
+
+
+cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
+    cdef Stream stream
+    if request.stream != NULL and route.device.device_type == kDLCPU:
+        raise StreamError(
+            f"stream is {<object>request.stream!r}, and {device_object(route.device)} has no "
+            "streams; pass None"
+        )
+    if route.causes & DEFERRED:
+        return deliver_made(compute(tensor, request), request, route)
+    if not is_addressable(tensor.dl.device):
+        if route.causes:
+            tensor = copy_through_producer(tensor, request, route.device)
+        if on_host(route.device):
+            return deliver_made(tensor, request, route)
+        return (<Framework>request.consumer).build(tensor, route.device)
+    if route.pair_up:
+        tensor = paired_view(tensor)
+    if route.causes:
+        return deliver_copy(tensor, request, route)
+    if on_gpu(route.device) or request.stream != NULL:
+        stream = requested_stream(request, route.device.device_id)
+        if stream is not None:
+            tensor = hand_over(tensor, stream) if on_gpu(route.device) else hand_to_host(tensor)
+    elif not request.unordered:
+        tensor = hand_to_host(tensor)
+    elif tensor.ready is not None:
+        tensor = view_of(tensor)
+        tensor.ready = None
+    return (<Framework>request.consumer).build(tensor, route.device)
+
+
+cdef Tensor compute(Tensor deferred, Request* request):
+    array = (<Deferred>deferred.producer).compute()
+    return reader_for(array).read(array, request)
+
+
+cdef object deliver_made(Tensor made, Request* request, Route* route):
+    """Deliver a copy that the source's library made, without copying again if it will do."""
+    cdef Request rest = request[0]
+    rest.device = route.device
+    if not made.layout.traits & READ_ONLY:  # Otherwise the library has kept it for itself.
+        rest.copy = IF_NEEDED
+    made.layout.traits |= COPIED
+    return deliver(made, &rest)

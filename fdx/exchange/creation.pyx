@@ -1,0 +1,90 @@
+"""Tensors that come from no array: new memory, and memory known only by its address."""
+
+from libc.stdint cimport int64_t, uintptr_t
+
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
+from fdx.core.dtypes cimport as_dtype, has_row
+from fdx.core.host cimport allocate_host, blank_like
+from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, read_axes
+from fdx.core.stream cimport Stream, legacy_stream
+from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, read_device
+from fdx.cuda.driver cimport current_gpu, have_driver
+from fdx.cuda.memory cimport MemoryKind, allocate_gpu, locate
+from fdx.exchange.dispatch cimport framework_of, load_framework
+from fdx.frameworks.base cimport Framework
+
+from operator import index
+
+from fdx.errors import BadArgumentError, UnsupportedDeviceError
+
+
+cdef Tensor outline(
+    object owner, void* data, object shape, object dtype, object strides, DLDevice device,
+    int traits,
+):
+    cdef int64_t extents[MAX_AXES]
+    cdef int64_t steps[MAX_AXES]
+    cdef DLTensor view = DLTensor(
+        data, device, read_axes(shape, "shape", extents), as_dtype(dtype).dl, &extents[0], NULL, 0
+    )
+    if strides is not None:
+        if read_axes(strides, "strides", steps) != view.ndim:
+            raise BadArgumentError(f"strides is {strides}: shape {shape} needs one for each axis")
+        view.strides = steps
+    cdef Tensor tensor = new_tensor(owner)
+    describe(tensor, &view, traits if view.dtype.lanes == 1 else traits & ~PADDED)
+    return tensor
+
+
+cdef Tensor allocate(object shape, object dtype, object device, object like, int traits):
+    cdef DLDevice place = DLDevice(kDLCPU, 0)
+    cdef Framework framework = load_framework("fdx") if like is None else framework_of(like)
+    cdef Stream stream
+    if device is not None:
+        read_device(device, &place)
+    elif like is not None:
+        framework.device_of(like, &place)
+    if place.device_type not in (kDLCPU, kDLCUDA):
+        raise UnsupportedDeviceError(f"fdx allocates on cpu and cuda, not {device_object(place)}")
+    if place.device_id < 0:
+        place.device_id = framework.current_gpu()
+
+    cdef Tensor blank = blank_like(outline(None, &place, shape, dtype, None, place, traits), place)
+    blank.layout.traits &= ~COPIED
+    if place.device_type == kDLCPU:
+        allocate_host(blank)
+        return blank
+    stream = framework.current_stream(place.device_id) or legacy_stream(place.device_id)
+    if has_row(framework.accepts.dtypes, blank.layout.row):
+        blank.owner, blank.ready = framework.allocate(blank), stream
+    if blank.owner is None:
+        allocate_gpu(blank, stream)
+    return blank
+
+
+def empty(shape, dtype, *, device=None, like=None):
+    """A row-major Tensor over new, uninitialised memory, aligned to 256 bytes.
+
+    `like` gives the device, and on a GPU also the stream and the allocator.
+    """
+    return allocate(shape, dtype, device, like, PADDED)
+
+
+def from_pointer(ptr, shape, dtype, *, strides=None, device=None, owner, bint readonly=False):
+    """A Tensor over the memory at an address. It keeps `owner` alive. Strides count elements."""
+    cdef DLDevice place = DLDevice(kDLCPU, 0)
+    cdef MemoryKind kind
+    cdef void* data
+    try:
+        data = <void*><uintptr_t>index(getattr(ptr, "value", ptr) or 0)
+    except (TypeError, ValueError, OverflowError):
+        raise BadArgumentError(f"ptr is {ptr!r}; it must be an address, as an integer") from None
+    if device is not None:
+        read_device(device, &place)
+    if place.device_id < 0:
+        place.device_id = 0
+        if have_driver():
+            place.device_id = locate(data, &kind) if data != NULL else current_gpu()
+    return outline(
+        owner, data, shape, dtype, strides, place, PADDED | (READ_ONLY if readonly else 0)
+    )

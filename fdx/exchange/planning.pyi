@@ -1,0 +1,18 @@
+from types import ModuleType
+from typing import NamedTuple
+
+from fdx.capability.levels import SupportLevel
+
+class Plan(NamedTuple):
+    level: SupportLevel
+    reason: str
+
+def plan(
+    x: object,
+    target: str | ModuleType,
+    /,
+    *,
+    copy: bool | None = None,
+    device: object = None,
+    allow_readonly: bool = False,
+) -> Plan: ...

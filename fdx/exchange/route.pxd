@@ -1,0 +1,24 @@
+from libc.stdint cimport uint32_t
+
+from fdx.abi.dlpack cimport DLDevice
+from fdx.core.tensor cimport Tensor
+from fdx.frameworks.base cimport Request
+
+
+# Reasons to copy. The lower bits are the traits that the consumer does not accept.
+cdef enum Cause:
+    ASKED = 1 << 16
+    MOVE = 1 << 17
+    GAPS = 1 << 18
+    UNALIGNED = 1 << 19
+    REPACK = 1 << 20  # float4, between single values and pairs.
+    CONSUMER_COPIES = 1 << 21
+
+cdef struct Route:
+    uint32_t causes  # None means share.
+    DLDevice device  # What the result calls its device.
+    bint pair_up  # Share packed float4 as pairs.
+
+
+cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1
+cdef str explain_route(Tensor tensor, Request* request, Route* route)

@@ -1,0 +1,169 @@
+"""The one decision between sharing, copying and refusing."""
+
+from libc.stdint cimport uint32_t, uintptr_t
+
+from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, element_bytes, has_row
+from fdx.core.layout cimport (
+    BYTE_STRIDES, DEFERRED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED,
+    is_addressable, is_dense, on_gpu, on_host, same_device,
+)
+from fdx.core.subbyte cimport paired_view
+from fdx.core.tensor cimport Tensor, device_object
+from fdx.cuda.memory cimport MANAGED, PINNED, MemoryKind, memory_kind
+from fdx.frameworks.base cimport (
+    ALWAYS, NEVER, NO_DEVICE, Accepts, Deferred, Framework, Request,
+)
+
+from fdx.errors import CopyRequiredError, UnsupportedDeviceError, UnsupportedDTypeError
+
+cdef enum:
+    OBSTACLES = READ_ONLY | PADDED | PACKED | NEGATIVE_STRIDES | BYTE_STRIDES | SWAPPED | DEFERRED
+
+
+cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
+    """Fill `route`, or raise the refusal. Nothing is converted."""
+    cdef Accepts* accepts = &(<Framework>request.consumer).accepts
+    cdef uint32_t accepted = accepts.traits | (READ_ONLY if request.allow_readonly else 0)
+    route.causes = tensor.layout.traits & OBSTACLES & ~accepted
+    route.pair_up = False
+    if request.copy == ALWAYS:
+        route.causes |= ASKED
+    if not has_row(
+        accepts.dtypes & ~(accepts.conditional_dtypes | accepts.copied_dtypes), tensor.layout.row
+    ):
+        route_dtype(tensor, <Framework>request.consumer, route)
+    if tensor.layout.traits & SCATTERED and not accepts.gaps:
+        if not is_dense(&tensor.dl, &tensor.layout):
+            route.causes |= GAPS
+
+    route.device = tensor.dl.device
+    if (
+        route.device.device_type != kDLCPU or route.device.device_id or not accepts.host
+        or request.device.device_type != NO_DEVICE
+    ):
+        route_device(tensor, request, route)
+    if tensor.layout.size and not tensor.layout.traits & DEFERRED:
+        if <uintptr_t>tensor.dl.data & (alignment(tensor, accepts, route.device) - 1):
+            route.causes |= UNALIGNED
+
+    if route.causes and request.copy == NEVER:
+        raise CopyRequiredError(
+            f"a copy is needed because {explain_route(tensor, request, route)}; "
+            "copy=False forbids it, so pass copy=None"
+        )
+    return 0
+
+
+cdef inline int alignment(Tensor tensor, Accepts* accepts, DLDevice device) noexcept:
+    cdef int wanted = accepts.gpu_alignment if on_gpu(device) else accepts.host_alignment
+    return wanted or element_bytes(tensor.dl.dtype)
+
+
+cdef int route_dtype(Tensor tensor, Framework consumer, Route* route) except -1:
+    cdef Accepts* accepts = &consumer.accepts
+    cdef int row = tensor.layout.row, last = tensor.dl.ndim - 1
+    if not has_row(accepts.dtypes, row):
+        if row == FLOAT4_PAIR_ROW and has_row(accepts.dtypes, FLOAT4_ROW):
+            row = FLOAT4_ROW
+            route.causes |= REPACK
+        elif row == FLOAT4_ROW and has_row(accepts.dtypes, FLOAT4_PAIR_ROW):
+            if last < 0 or tensor.dl.shape[last] % 2:
+                raise UnsupportedDTypeError(
+                    f"{consumer.name} holds float4_e2m1fn in pairs along the last axis, and shape "
+                    f"{tensor.shape} has no even last axis; pad or reshape it"
+                )
+            route.pair_up = tensor.layout.traits & PACKED and paired_view(tensor) is not None
+            route.causes = route.causes & ~(PACKED | PADDED) | (0 if route.pair_up else REPACK)
+        else:
+            raise UnsupportedDTypeError(
+                f"{consumer.name} has no dtype {tensor.dtype}; convert the array to one that it has"
+            )
+    if has_row(accepts.conditional_dtypes, row):
+        consumer.check_dtype(tensor)
+    if has_row(accepts.copied_dtypes, row):
+        route.causes |= CONSUMER_COPIES
+    return 0
+
+
+cdef int route_device(Tensor tensor, Request* request, Route* route) except -1:
+    cdef Framework consumer = <Framework>request.consumer
+    cdef DLDevice source = tensor.dl.device, target = request.device
+    cdef bint named = target.device_type != NO_DEVICE
+    if not named:
+        target = default_device(source, &consumer.accepts)
+    if target.device_type == kDLCUDA and target.device_id < 0:
+        target.device_id = source.device_id if on_gpu(source) else consumer.current_gpu()
+    route.device = target
+
+    if not (
+        consumer.accepts.host if target.device_type == kDLCPU
+        else consumer.accepts.gpu if target.device_type == kDLCUDA
+        else consumer.accepts.any_label and same_device(source, target)
+    ):
+        raise UnsupportedDeviceError(
+            f"fdx cannot put a tensor from {tensor.device} on {device_object(target)} for "
+            f'{consumer.name}; name another device, or use that library\'s own from_dlpack'
+        )
+    if not is_addressable(source):
+        if not same_device(source, target):
+            route.causes |= MOVE
+        if route.causes and (tensor.producer is None or on_gpu(target)):
+            raise UnsupportedDeviceError(
+                f"only its own library can copy a tensor on {tensor.device}, which is needed "
+                f"because {explain_route(tensor, request, route)}; move it to the CPU there"
+            )
+    elif on_gpu(source) != on_gpu(target):
+        if route.causes or not reaches_both_sides(tensor, named and on_gpu(target)):
+            route.causes |= MOVE
+    elif on_gpu(source) and source.device_id != target.device_id:
+        route.causes |= MOVE
+    return 0
+
+
+cdef DLDevice default_device(DLDevice source, Accepts* accepts) noexcept:
+    """The data stays on its side of the bus, if the consumer can work there."""
+    if accepts.any_label:
+        return source
+    if on_gpu(source) and accepts.gpu:
+        return DLDevice(kDLCUDA, source.device_id)
+    if not accepts.host:
+        return DLDevice(kDLCUDA, -1)
+    if on_host(source) or not accepts.gpu:
+        return DLDevice(kDLCPU, 0)
+    return source
+
+
+cdef bint reaches_both_sides(Tensor tensor, bint gpu_by_name) except -1:
+    """Whoever names a GPU wants the data in its memory, and not behind the bus."""
+    cdef MemoryKind kind
+    if tensor.layout.size == 0:
+        return False
+    if tensor.dl.device.device_type == kDLCUDAManaged:
+        return True
+    kind = PINNED if tensor.dl.device.device_type == kDLCUDAHost else memory_kind(tensor)
+    return kind == MANAGED or kind == PINNED and not gpu_by_name
+
+
+cdef str explain_route(Tensor tensor, Request* request, Route* route):
+    cdef Framework consumer = <Framework>request.consumer
+    name = consumer.name
+    if not route.causes:
+        return f"{name} can use this memory as it is"
+    if route.causes & DEFERRED:
+        return (<Deferred>tensor.producer).reason
+    reasons = (
+        (ASKED, "copy=True asks for new memory"),
+        (MOVE, f"the data must move from {tensor.device} to {device_object(route.device)}"),
+        (READ_ONLY, f"the memory is read-only, which {name} cannot honour"
+         + (" (see allow_readonly)" if name in ("torch", "cupy") else "")),
+        (NEGATIVE_STRIDES, f"{name} cannot take the negative strides {tensor.strides}"),
+        (BYTE_STRIDES, f"the strides of {tensor.strides} bytes are not whole elements"),
+        (SWAPPED, "the byte order is not this machine's"),
+        (GAPS, f"{name} needs a dense layout, and the strides are {tensor.strides}"),
+        (UNALIGNED, f"the address {tensor.data_ptr:#x} is not aligned to the "
+         f"{alignment(tensor, &consumer.accepts, route.device)} bytes that {name} needs"),
+        (PADDED | PACKED | REPACK, f"{name} packs {tensor.dtype} differently"),
+        (CONSUMER_COPIES, f"{name} cannot share {tensor.dtype}"),
+    )
+    return ", and ".join([text for causes, text in reasons if route.causes & <uint32_t>causes])

@@ -1,0 +1,1 @@
+"""One reader and one builder for each framework, and the generic protocols."""

@@ -1,0 +1,70 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport uint32_t, uint64_t
+
+from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor
+from fdx.core.stream cimport Stream
+from fdx.core.tensor cimport Tensor
+
+
+cdef enum CopyMode:
+    IF_NEEDED
+    NEVER
+    ALWAYS
+
+cdef extern from *:
+    const DLDeviceType NO_DEVICE "((DLDeviceType)0)"  # The caller named none.
+
+cdef enum:
+    ELEMENT_ALIGNED = 0  # As an alignment: the size of one element.
+
+# What a consumer can take without a copy.
+cdef struct Accepts:
+    uint64_t dtypes  # Rows of the dtype table.
+    uint64_t conditional_dtypes  # Ask Framework.check_dtype each time.
+    uint64_t copied_dtypes  # It builds these from padded host data, by a copy of its own.
+    uint32_t traits
+    bint gaps  # Strides that skip or repeat elements.
+    int host_alignment
+    int gpu_alignment
+    bint host
+    bint gpu
+    bint any_label  # It keeps any DLDevice as it is. Frameworks know only CPU and CUDA.
+
+# One call's arguments. The references are borrowed from the caller.
+cdef struct Request:
+    PyObject* consumer
+    CopyMode copy
+    DLDevice device
+    PyObject* stream  # NULL: the consumer's current one.
+    bint unordered  # stream=-1
+    bint allow_readonly
+    bint dry_run  # For plan(): consume nothing, order nothing, lock nothing.
+
+
+cdef class Reader:
+    cdef Tensor read(self, object array, Request* request)
+
+
+cdef class Framework(Reader):
+    cdef readonly str name
+    cdef Accepts accepts
+    cdef bint is_native(self, object array) except -1
+    cdef int device_of(self, object array, DLDevice* out) except -1
+    cdef int check_dtype(self, Tensor tensor) except -1
+    cdef int current_gpu(self) except -1
+    cpdef Stream current_stream(self, int device)
+    cdef object allocate(self, Tensor blank)
+    cdef object build(self, Tensor tensor, DLDevice device)
+
+
+cdef class Deferred:
+    cdef str reason
+    cdef object compute
+
+
+cdef Stream requested_stream(Request* request, int device)
+cdef Tensor defer(const DLTensor* view, str reason, object compute)
+cdef Tensor from_byte_strides(
+    object owner, void* data, DLDevice device, object descr, object shape, object strides,
+    bint readonly,
+)

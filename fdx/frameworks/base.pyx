@@ -1,0 +1,108 @@
+"""What a reader and a builder are, and the pieces that several of them share."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint32_t
+
+from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.core.dtypes cimport read_numpy_dtype
+from fdx.core.layout cimport (
+    BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes,
+)
+from fdx.core.stream cimport Stream
+from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.cuda cimport driver
+from fdx.cuda.streams cimport read_stream
+
+from fdx.errors import MalformedTensorError
+
+cnp.import_array()
+
+
+cdef class Reader:
+    """Turns the arrays of some types into Tensors."""
+
+    cdef Tensor read(self, object array, Request* request):
+        raise NotImplementedError
+
+
+cdef class Framework(Reader):
+    """A reader that can also build arrays of its type."""
+
+    cdef bint is_native(self, object array) except -1:
+        """Whether an array that this framework reads is already what it would build."""
+        return False
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        raise NotImplementedError
+
+    cdef int check_dtype(self, Tensor tensor) except -1:
+        """Raise if one of the conditional dtypes is not available now."""
+        return 0
+
+    cdef int current_gpu(self) except -1:
+        return driver.current_gpu()
+
+    cpdef Stream current_stream(self, int device):
+        """The stream on which the framework would use a new array; None for no preference."""
+        return None
+
+    cdef object allocate(self, Tensor blank):
+        """Give a blank tensor GPU memory, and return the array that owns it.
+
+        A copy in the framework's own memory follows its allocator's rules for streams and graphs.
+        None means that it has no allocator for fdx to use.
+        """
+        return None
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        """Wrap a tensor that `accepts` allows, calling its device `device`."""
+        raise NotImplementedError
+
+
+cdef class Deferred:
+    """Why an array cannot be shared, and the call that computes one with the same values."""
+
+
+cdef Stream requested_stream(Request* request, int device):
+    """The stream on which the caller wants the data, or None if it has no preference."""
+    if request.unordered:
+        return None
+    if request.stream != NULL:
+        return read_stream(<object>request.stream, device)
+    return (<Framework>request.consumer).current_stream(device)
+
+
+cdef Tensor defer(const DLTensor* view, str reason, object compute):
+    """A tensor with the dtype, shape and device of `view`, but no memory that may be read."""
+    cdef Deferred deferred = Deferred.__new__(Deferred)
+    cdef Tensor tensor = new_tensor(None)
+    cdef DLTensor outline = view[0]
+    deferred.reason, deferred.compute = reason, compute
+    outline.data, outline.strides, outline.byte_offset = <void*>tensor, NULL, 0
+    describe(tensor, &outline, DEFERRED | (PADDED if view.dtype.lanes == 1 else 0))
+    tensor.producer = deferred
+    return tensor
+
+
+cdef Tensor from_byte_strides(
+    object owner, void* data, DLDevice device, object descr, object shape, object strides,
+    bint readonly,
+):
+    """Describe an array in NumPy's terms. Strides of None mean row-major."""
+    cdef int64_t extents[MAX_AXES]
+    cdef int64_t steps[MAX_AXES]
+    cdef uint32_t traits = PADDED | (READ_ONLY if readonly else 0)
+    cdef DLTensor view
+    view.data, view.device, view.byte_offset = data, device, 0
+    view.ndim, view.shape, view.strides = read_axes(shape, "shape", extents), extents, NULL
+    read_numpy_dtype(descr, &view.dtype)
+    if strides is not None:
+        if read_axes(strides, "strides", steps) != view.ndim:
+            raise MalformedTensorError(f"strides is {strides}: {shape} needs one for each axis")
+        view.strides = steps
+        traits |= BYTE_STRIDES
+    if not cnp.PyArray_ISNBO((<cnp.dtype>descr).byteorder):
+        traits |= SWAPPED
+    cdef Tensor tensor = new_tensor(owner)
+    describe(tensor, &view, traits)
+    return tensor

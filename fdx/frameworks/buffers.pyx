@@ -1,0 +1,154 @@
+"""The buffer protocol, __array_interface__ and __cuda_array_interface__."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.string cimport strchr, strcmp
+
+from fdx.abi.dlpack cimport (
+    DLDataType, DLDevice, DLTensor, kDLBool, kDLComplex, kDLCPU, kDLCUDA, kDLFloat, kDLInt, kDLUInt,
+)
+from fdx.core.layout cimport BYTE_STRIDES, READ_ONLY, SWAPPED
+from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.cuda.driver cimport have_driver
+from fdx.cuda.memory cimport PAGEABLE, MemoryKind, locate
+from fdx.cuda.streams cimport read_stream
+from fdx.frameworks.base cimport Reader, Request, from_byte_strides
+from fdx.frameworks.dlpack cimport producer_failure, read_producer
+
+import sys
+
+import numpy as np
+
+from fdx.errors import (
+    HiddenMeaningError, MalformedTensorError, NotAnArrayError, UnsupportedDTypeError, type_name,
+)
+
+cdef const char* FOREIGN_ORDERS = ">!"
+if sys.byteorder == "big":
+    FOREIGN_ORDERS = "<"
+
+
+@cython.final
+cdef class BufferReader(Reader):
+    cdef Tensor read(self, object array, Request* request):
+        return read_buffer(array)
+
+
+cdef Tensor read_buffer(object array):
+    """Holding the buffer also stops a bytearray or an mmap from moving."""
+    cdef Tensor tensor = new_tensor(None)
+    cdef Py_buffer* buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
+    if buffer == NULL:
+        raise MemoryError()
+    try:
+        PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
+    except Exception as error:
+        PyMem_Free(buffer)
+        raise producer_failure(array, error)
+    tensor.releaser, tensor.resource = release_buffer, buffer
+    cdef DLTensor view = DLTensor(
+        buffer.buf, DLDevice(kDLCPU, 0), buffer.ndim, DLDataType(0, 0, 0),
+        <int64_t*>buffer.shape, <int64_t*>buffer.strides, 0,
+    )
+    cdef uint32_t traits = read_format(
+        <const char*>"B" if buffer.format == NULL else buffer.format, buffer.itemsize, &view.dtype
+    )
+    describe(tensor, &view, traits | BYTE_STRIDES | (READ_ONLY if buffer.readonly else 0))
+    return tensor
+
+
+cdef void release_buffer(void* buffer) noexcept:
+    PyBuffer_Release(<Py_buffer*>buffer)
+    PyMem_Free(buffer)
+
+
+cdef int read_format(const char* text, Py_ssize_t itemsize, DLDataType* out) except -1:
+    """Return SWAPPED or 0. The size is the buffer's, since ctypes gives "<l" eight bytes."""
+    cdef const char* code = text + 1 if text[0] and strchr("@=<>!", text[0]) else text
+    cdef bint single = code[0] and not code[1]
+    out.bits, out.lanes = min(itemsize, 16) * 8, 1
+    if single and strchr("bhilqn", code[0]):
+        out.code = kDLInt
+    elif single and strchr("BHILQNc", code[0]):
+        out.code = kDLUInt
+    elif single and strchr("efd", code[0]):
+        out.code = kDLFloat
+    elif single and code[0] == b"?":
+        out.code = kDLBool
+    elif not strcmp(code, "Zf") or not strcmp(code, "Zd") or single and strchr("FD", code[0]):
+        out.code = kDLComplex
+    else:
+        raise UnsupportedDTypeError(
+            f"buffer format {text.decode(errors='replace')!r} has no DLPack equivalent; "
+            "cast the memoryview, or pick one numeric field with NumPy"
+        )
+    return SWAPPED if itemsize > 1 and strchr(FOREIGN_ORDERS, text[0]) else 0
+
+
+@cython.final
+cdef class InterfaceReader(Reader):
+    """The last resort. These attributes often live on the instance, and not on its type."""
+
+    cdef Tensor read(self, object array, Request* request):
+        for protocol in ("__cuda_array_interface__", "__array_interface__"):
+            try:
+                interface = getattr(array, protocol, None)
+            except Exception as error:
+                raise producer_failure(array, error)
+            if interface is None:
+                continue
+            try:
+                return read_interface(array, interface, protocol == "__cuda_array_interface__")
+            except BufferError:
+                raise
+            except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+                raise MalformedTensorError(
+                    f"{protocol} of {type_name(array)} is malformed: {error!r}"
+                ) from error
+        if hasattr(array, "__dlpack__"):
+            return read_producer(array, request)
+        raise NotAnArrayError(
+            f"{type_name(array)} is not an array: it has no __dlpack__, buffer or array interface; "
+            "convert it with numpy.asarray first"
+        )
+
+
+cdef Tensor read_interface(object array, object interface, bint on_cuda):
+    if interface.get("mask") is not None:
+        raise HiddenMeaningError(f"{type_name(array)} has a mask, which cannot cross; fill it")
+    data, block = interface.get("data"), None
+    if on_cuda or isinstance(data, (tuple, list)):
+        address, readonly = data
+    else:
+        block = np.frombuffer(array if data is None else data, np.uint8)
+        address = block.ctypes.data + interface.get("offset", 0)
+        readonly = not block.flags.writeable
+    cdef void* pointer = <void*><uintptr_t>(address or 0)
+    cdef Tensor tensor = from_byte_strides(
+        (array, interface, block), pointer, DLDevice(kDLCUDA if on_cuda else kDLCPU, 0),
+        np.dtype(interface["typestr"]), interface["shape"], interface.get("strides"), readonly,
+    )
+    if block is not None and tensor.layout.size:
+        offset = interface.get("offset", 0)
+        if offset + tensor.layout.low < 0 or offset + tensor.layout.high > block.size:
+            raise ValueError(f"its elements reach outside the {block.size} bytes of data")
+    if on_cuda:
+        place_on_gpu(tensor, interface.get("stream"))
+    return tensor
+
+
+cdef int place_on_gpu(Tensor tensor, object handle) except -1:
+    cdef MemoryKind kind
+    if tensor.layout.size and have_driver():
+        tensor.dl.device.device_id = locate(tensor.dl.data, &kind)
+        if kind == PAGEABLE:
+            raise ValueError(f"data is {tensor.data_ptr:#x}, which is not CUDA memory")
+    if handle is not None:
+        tensor.ready = read_stream(handle, tensor.dl.device.device_id)
+    return 0
+
+
+buffer_reader = BufferReader()
+interface_reader = InterfaceReader()

@@ -1,0 +1,131 @@
+"""CuPy, through its attributes: its own DLPack export corrupts negative strides in 14.2."""
+
+cimport cython
+from libc.stdint cimport uintptr_t
+
+from fdx.abi.dlpack cimport DLDevice, kDLCUDA
+from fdx.core.dtypes cimport element_bytes, numpy_dtype_at
+from fdx.core.layout cimport NEGATIVE_STRIDES, PADDED, SCATTERED, axes_tuple
+from fdx.core.stream cimport PER_THREAD_STREAM, Stream, new_stream
+from fdx.core.tensor cimport Tensor, byte_count, read_device
+from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, from_byte_strides
+from fdx.frameworks.dlpack cimport read_producer
+
+import cupy
+
+from fdx.errors import CudaUnavailableError, UnsupportedDeviceError
+from fdx.frameworks.cupy_internals import find_blank_maker
+from fdx.frameworks.numpy import framework as numpy_framework
+
+cdef object ndarray = cupy.ndarray, alloc = cupy.cuda.alloc
+cdef object UnownedMemory = cupy.cuda.UnownedMemory, MemoryPointer = cupy.cuda.MemoryPointer
+cdef object get_current_stream = cupy.cuda.get_current_stream
+cdef object get_device = cupy.cuda.runtime.getDevice
+cdef object make_blank = find_blank_maker()
+cdef bint is_rocm = cupy.cuda.runtime.is_hip
+
+
+@cython.final
+cdef class CuPy(Framework):
+    cdef int gpu_count
+    cdef Stream last_stream
+
+    def __init__(self):
+        self.name = "cupy"
+        # Its arrays carry any NumPy dtype.
+        self.accepts.dtypes = (<Framework>numpy_framework).accepts.dtypes
+        self.accepts.conditional_dtypes = (<Framework>numpy_framework).accepts.conditional_dtypes
+        self.accepts.traits = NEGATIVE_STRIDES | PADDED
+        self.accepts.gaps = self.accepts.gpu = True
+        self.accepts.gpu_alignment = ELEMENT_ALIGNED
+
+    cdef Tensor read(self, object array, Request* request):
+        if is_rocm:
+            return read_producer(array, request)
+        memory = array.data
+        cdef int device = memory.device_id
+        cdef Tensor tensor = from_byte_strides(
+            memory, <void*><uintptr_t>memory.ptr, DLDevice(kDLCUDA, device), array.dtype,
+            array.shape, None if array._c_contiguous else array.strides, False,
+        )
+        tensor.ready = self.current_stream(device)
+        return tensor
+
+    cdef bint is_native(self, object array) except -1:
+        return type(array) is ndarray
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        if is_rocm:
+            return read_device(array.__dlpack_device__(), out)
+        out[0] = DLDevice(kDLCUDA, array.data.device_id)
+        return 0
+
+    cdef int check_dtype(self, Tensor tensor) except -1:
+        return (<Framework>numpy_framework).check_dtype(tensor)
+
+    def uses_cuda(self):
+        return not is_rocm and (self.gpu_count > 0 or cupy.cuda.is_available())
+
+    cdef int require_gpu(self, int device) except -1:
+        if device < self.gpu_count:
+            return 0
+        if is_rocm:
+            raise UnsupportedDeviceError("fdx cannot drive ROCm; use cupy.from_dlpack")
+        try:
+            self.gpu_count = cupy.cuda.runtime.getDeviceCount()
+        except RuntimeError as error:
+            raise CudaUnavailableError(
+                f"CuPy found no GPU ({error}); install an NVIDIA driver"
+            ) from error
+        if device >= self.gpu_count:
+            raise UnsupportedDeviceError(f"there is no cuda:{device} for CuPy")
+        return 0
+
+    cdef int current_gpu(self) except -1:
+        self.require_gpu(0)
+        return get_device()
+
+    cpdef Stream current_stream(self, int device):
+        self.require_gpu(device)
+        current = get_current_stream(device)
+        cdef Stream stream = self.last_stream
+        if stream is not None and stream.keeper is current and stream.device == device:
+            return stream
+        stream = new_stream(
+            current.ptr, device, not isinstance(current, cupy.cuda.ExternalStream), current
+        )
+        if stream.handle != PER_THREAD_STREAM:
+            self.last_stream = stream
+        return stream
+
+    cdef object allocate(self, Tensor blank):
+        if blank.dl.device.device_id == get_device():
+            memory = alloc(byte_count(blank))
+        else:
+            with cupy.cuda.Device(blank.dl.device.device_id):
+                memory = alloc(byte_count(blank))
+        blank.dl.data = <void*><uintptr_t>memory.ptr
+        return wrap(blank, memory)
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        cdef uintptr_t start = <uintptr_t>tensor.dl.data + tensor.layout.low
+        block = UnownedMemory(
+            start, tensor.layout.high - tensor.layout.low, tensor, device.device_id
+        )
+        return wrap(tensor, MemoryPointer(block, -tensor.layout.low))
+
+
+cdef object wrap(Tensor tensor, object memory):
+    shape, strides = axes_tuple(tensor.dl.shape, tensor.dl.ndim), None
+    if tensor.layout.traits & SCATTERED:
+        strides = axes_tuple(tensor.dl.strides, tensor.dl.ndim, element_bytes(tensor.dl.dtype))
+    dtype = numpy_dtype_at(tensor.layout.row)
+    if make_blank is None:
+        return ndarray(shape, dtype, memory, strides)
+    array = make_blank()
+    array._init(shape, dtype, memory, strides)
+    return array
+
+
+framework = CuPy()
+ARRAY_TYPES = (ndarray,)

@@ -1,0 +1,240 @@
+"""Any DLPack producer: __dlpack__, the C exchange table, or a bare capsule."""
+
+cimport cython
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from libc.stdint cimport uintptr_t
+
+from fdx.abi.dlpack cimport (
+    DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLDevice, DLManagedTensorVersioned,
+    DLPackExchangeAPI, DLPackExchangeAPIHeader, kDLCPU, kDLROCMHost,
+)
+from fdx.core.capsules cimport peek_capsule, take_capsule, take_managed
+from fdx.core.layout cimport COPIED, READ_ONLY, is_addressable, on_gpu, on_host, same_device
+from fdx.core.stream cimport Stream, legacy_stream, new_stream
+from fdx.core.tensor cimport Tensor, device_object, read_device
+from fdx.cuda.handover cimport guard
+from fdx.frameworks.base cimport NEVER, NO_DEVICE, Reader, Request, requested_stream
+
+from fdx.errors import (
+    BadArgumentError, CopyRequiredError, ExchangeError, MalformedTensorError, ProducerError,
+    UnsupportedDeviceError, type_name,
+)
+
+cdef enum:
+    MAX_TABLES = 64  # A longer prev_api chain is a loop.
+
+cdef tuple VERSION = (DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
+
+
+@cython.final
+cdef class CapsuleReader(Reader):
+    cdef Tensor read(self, object array, Request* request):
+        return peek_capsule(array) if request.dry_run else take_capsule(array)
+
+
+@cython.final
+cdef class ProducerReader(Reader):
+    cdef Tensor read(self, object array, Request* request):
+        return read_producer(array, request)
+
+
+cdef class TableReader(Reader):
+    cdef Tensor read(self, object array, Request* request):
+        cdef Tensor tensor = read_table(self.table, array)
+        cdef DLDevice device = tensor.dl.device
+        cdef void* handle = NULL
+        if not is_addressable(device) and hasattr(array, "__dlpack__"):
+            return read_producer(array, request)  # Only the producer can order its streams.
+        if on_gpu(device):
+            self.table.current_work_stream(device.device_type, device.device_id, &handle)
+            tensor.ready = new_stream(<uintptr_t>handle, device.device_id, False, None)
+        return refuse_unwanted_copy(tensor, array, request)
+
+
+def table_reader(kind):
+    """A reader for the type's exchange table, or None if it has none that fdx can use."""
+    cdef TableReader reader = TableReader.__new__(TableReader)
+    reader.table = find_table(kind)
+    return None if reader.table == NULL else reader
+
+
+cdef DLPackExchangeAPI* find_table(object kind) except? NULL:
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if not PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        return NULL
+    cdef DLPackExchangeAPI* table = <DLPackExchangeAPI*>PyCapsule_GetPointer(
+        capsule, "dlpack_exchange_api"
+    )
+    cdef DLPackExchangeAPIHeader* header = &table.header
+    for _ in range(MAX_TABLES):
+        if header == NULL:
+            break
+        if header.version.major == DLPACK_MAJOR_VERSION:
+            table = <DLPackExchangeAPI*>header
+            complete = (
+                table.managed_tensor_from_py_object_no_sync != NULL
+                and table.current_work_stream != NULL
+            )
+            return table if complete else NULL
+        header = header.prev_api
+    return NULL
+
+
+cdef Tensor read_table(DLPackExchangeAPI* table, object array):
+    cdef DLManagedTensorVersioned* managed = NULL
+    try:
+        table.managed_tensor_from_py_object_no_sync(<void*>array, &managed)
+    except Exception as error:
+        raise producer_failure(array, error)
+    return take_managed(managed)
+
+
+cdef object producer_failure(object array, object error):
+    """Libraries refuse with every kind of exception, and torch appends a C++ backtrace."""
+    if isinstance(error, (MemoryError, ExchangeError)):
+        return error
+    cause = str(error).partition("\n")[0]
+    failure = ProducerError(
+        f"{type_name(array)} refused to export itself: {type(error).__name__}: {cause}"
+    )
+    failure.__cause__ = error
+    return failure
+
+
+cdef Tensor read_producer(object array, Request* request):
+    cdef DLDevice claimed = claimed_device(array)
+    cdef Stream stream = None
+    cdef dict ordering = {}
+    if on_gpu(claimed) and not request.unordered:
+        stream = stream_for_producer(request, claimed)
+        ordering["stream"] = stream.handle
+    elif not on_host(claimed) and claimed.device_type != NO_DEVICE:
+        ordering = stream_keyword(request)
+
+    cdef Tensor tensor = take_capsule(call_producer(array, ordering, request.copy == NEVER))
+    check_device(tensor.dl.device, claimed)
+    if not is_addressable(tensor.dl.device):
+        tensor.producer = array
+    elif stream is not None and ordering and not request.dry_run:
+        guard(tensor, stream)
+    return refuse_unwanted_copy(tensor, array, request)
+
+
+cdef Stream stream_for_producer(Request* request, DLDevice device):
+    """The stream that a producer on this GPU is asked to make wait."""
+    cdef Stream stream = None
+    if not request.dry_run and (
+        request.device.device_type == NO_DEVICE or request.device.device_id < 0
+        or same_device(request.device, device)
+    ):
+        stream = requested_stream(request, device.device_id)
+    return stream or legacy_stream(device.device_id)
+
+
+cdef dict stream_keyword(Request* request):
+    """The caller's stream as it is, for a producer that must do the ordering."""
+    if request.unordered:
+        return {"stream": -1}
+    return {} if request.stream == NULL else {"stream": <object>request.stream}
+
+
+cdef DLDevice claimed_device(object array) except *:
+    cdef DLDevice device = DLDevice(NO_DEVICE, 0)
+    method = getattr(array, "__dlpack_device__", None)
+    if method is None:
+        return device
+    try:
+        answer = method()
+    except Exception as error:
+        raise producer_failure(array, error)
+    if type(answer) is tuple and answer == (kDLCPU, 0):
+        return DLDevice(kDLCPU, 0)
+    try:
+        kind, index = answer
+        read_device((kind, index or 0), &device)  # Paddle gives the CPU no index.
+    except (TypeError, ValueError, BadArgumentError):
+        raise MalformedTensorError(
+            f"__dlpack_device__ of {type_name(array)} gave {answer!r}; "
+            "it must give (device type, device id)"
+        ) from None
+    return device
+
+
+cdef object call_producer(object array, dict ordering, bint no_copy):
+    """Try today's signature, then the older ones. Empty `ordering` if it could not be passed."""
+    try:
+        try:
+            if no_copy:
+                return array.__dlpack__(max_version=VERSION, copy=False, **ordering)
+            if ordering:
+                return array.__dlpack__(max_version=VERSION, **ordering)
+            return array.__dlpack__(max_version=VERSION)
+        except TypeError as error:
+            if not is_about_keywords(error):
+                raise
+        try:
+            return array.__dlpack__(**ordering)
+        except TypeError as error:
+            if not ordering or not is_about_keywords(error):
+                raise
+        ordering.clear()
+        return array.__dlpack__()
+    except Exception as error:
+        raise producer_failure(array, error)
+
+
+cdef bint is_about_keywords(object error) except -1:
+    """Python, Cython, pybind11 and nanobind each word it their own way."""
+    text = str(error)
+    return any([word in text for word in ("argument", "keyword", "max_version", "copy", "stream")])
+
+
+cdef int check_device(DLDevice found, DLDevice claimed) except -1:
+    if claimed.device_type == NO_DEVICE or same_device(found, claimed):
+        return 0
+    # torch calls pinned memory CPU in the struct. A CPU's id picks nothing.
+    if on_host(found) and (on_host(claimed) or claimed.device_type == kDLROCMHost):
+        return 0
+    if on_gpu(found) and on_gpu(claimed) and found.device_id == claimed.device_id:
+        return 0
+    raise MalformedTensorError(
+        f"malformed tensor: device is {device_object(found)}, but __dlpack_device__ says "
+        f"{device_object(claimed)}; the two must agree"
+    )
+
+
+cdef Tensor refuse_unwanted_copy(Tensor tensor, object array, Request* request):
+    if request.copy == NEVER and tensor.layout.traits & COPIED:
+        raise CopyRequiredError(f"{type_name(array)} exported a copy, and copy=False forbids that")
+    return tensor
+
+
+cdef int order_through_producer(Tensor tensor, Request* request) except -1:
+    """On a device that fdx cannot drive, only the producer can order streams."""
+    if not (request.unordered or request.dry_run):
+        call_producer(tensor.producer, stream_keyword(request), False)
+    return 0
+
+
+cdef Tensor copy_through_producer(Tensor tensor, Request* request, DLDevice device):
+    array = tensor.producer
+    cdef dict keywords = {} if on_host(device) else stream_keyword(request)
+    cdef Tensor result
+    if not same_device(device, tensor.dl.device):
+        keywords["dl_device"] = tuple(device_object(device))
+    try:
+        capsule = array.__dlpack__(max_version=VERSION, copy=True, **keywords)
+    except Exception as error:
+        raise producer_failure(array, error)
+    result = take_capsule(capsule)
+    check_device(result.dl.device, device)
+    if not is_addressable(device):
+        if result.data_ptr == tensor.data_ptr and result.layout.size:
+            raise UnsupportedDeviceError(f"{type_name(array)} ignored copy=True; copy it yourself")
+        result.layout.traits &= ~READ_ONLY
+    result.layout.traits |= COPIED
+    return result
+
+
+capsule_reader = CapsuleReader()
+producer_reader = ProducerReader()

@@ -1,0 +1,179 @@
+"""JAX, whose arrays are immutable although its capsules cannot say so."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
+from fdx.core.capsules cimport take_capsule
+from fdx.core.dtypes cimport as_dtype, numpy_dtype_at, rows_named
+from fdx.core.export cimport Export, export_capsule
+from fdx.core.host cimport as_ndarray
+from fdx.core.layout cimport (
+    MAX_AXES, PADDED, READ_ONLY, SCATTERED, fill_row_major, on_gpu, read_axes,
+)
+from fdx.core.stream cimport Stream, new_stream
+from fdx.core.tensor cimport Tensor, device_object, export_tensor, read_device
+from fdx.cuda.handover cimport guard
+from fdx.frameworks.base cimport Framework, Request, defer
+from fdx.frameworks.buffers cimport read_buffer
+from fdx.frameworks.dlpack cimport producer_failure, read_producer, stream_for_producer
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
+from fdx.errors import (
+    HiddenMeaningError, ProducerError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
+)
+from fdx.frameworks.jax_internals import choose_routes
+
+cnp.import_array()
+
+cdef enum:
+    FIRST_USER_DTYPE = 256
+
+cdef object export_array, import_capsule
+export_array, import_capsule = choose_routes()
+cdef object config = jax.config
+cdef tuple SUBBYTE_INTEGERS = ("int2", "int4", "uint2", "uint4")
+cdef dict jax_devices = {}
+cdef dict import_streams = {}
+
+
+@cython.final
+cdef class Jax(Framework):
+    cdef object concrete_type
+    cdef bint all_on_cpu
+
+    def __init__(self):
+        self.name = "jax"
+        self.all_on_cpu = jax.default_backend() == "cpu"
+        self.accepts.copied_dtypes = rows_named(offered(("float4_e2m1fn", *SUBBYTE_INTEGERS)))
+        self.accepts.dtypes = self.accepts.copied_dtypes | rows_named(
+            offered((*NUMPY_NAMES, *FLOAT8_NAMES, "bfloat16"))
+        )
+        self.accepts.conditional_dtypes = rows_named(("int64", "uint64", "float64", "complex128"))
+        self.accepts.traits = READ_ONLY | PADDED
+        self.accepts.host = self.accepts.gpu = True
+        self.accepts.host_alignment, self.accepts.gpu_alignment = 64, 16
+
+    cdef Tensor read(self, object array, Request* request):
+        if not self.is_native(array):
+            raise HiddenMeaningError(
+                f"{type_name(array)} has no values of its own to export; call fdx outside jit "
+                "or in jax.pure_callback, and use jax.random.key_data for a key"
+            )
+        # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
+        if self.all_on_cpu or not array.is_deleted() and array.platform() == "cpu":
+            if (<cnp.dtype>array.dtype).type_num < FIRST_USER_DTYPE:
+                try:
+                    return read_buffer(array)
+                except ProducerError:
+                    pass
+        cdef Tensor tensor = self.read_capsule(array, request)
+        tensor.layout.traits |= READ_ONLY
+        return tensor
+
+    cdef Tensor read_capsule(self, object array, Request* request):
+        cdef Stream stream = None
+        cdef DLDevice device
+        if array.is_deleted():  # platform() would crash.
+            raise ProducerError("this JAX array was deleted or donated, and has no values")
+        try:
+            if len(array.sharding.device_set) > 1:
+                return self.defer_to_numpy(array, "it is sharded over several devices")
+            if array.platform() != "cpu":
+                read_device(array.__dlpack_device__(), &device)
+                if device.device_type != kDLCUDA:
+                    return read_producer(array, request)
+                stream = stream_for_producer(request, device)
+            capsule = export_array(array, None if stream is None else stream.handle)
+        except (RuntimeError, ValueError) as error:
+            if array.dtype.name in SUBBYTE_INTEGERS:
+                return self.defer_to_numpy(array, f"JAX does not export {array.dtype}")
+            raise producer_failure(array, error)
+        cdef Tensor tensor = take_capsule(capsule)
+        if stream is not None and not request.dry_run:
+            guard(tensor, stream)
+        return tensor
+
+    cdef Tensor defer_to_numpy(self, object array, str reason):
+        cdef int64_t shape[MAX_AXES]
+        cdef DLTensor view
+        view.ndim, view.shape = read_axes(array.shape, "shape", shape), shape
+        view.dtype = as_dtype(array.dtype).dl
+        self.device_of(array, &view.device)
+        return defer(&view, reason, partial(np.asarray, array))
+
+    cdef bint is_native(self, object array) except -1:
+        if type(array) is not self.concrete_type:
+            if type(array).__name__ != "ArrayImpl":  # Tracers and keys are jax.Array too.
+                return False
+            self.concrete_type = type(array)
+        return True
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        if not self.is_native(array):
+            raise UnsupportedDeviceError(f"{type_name(array)} is on no device")
+        return read_device(min(array.devices(), key=device_order), out)
+
+    cdef int check_dtype(self, Tensor tensor) except -1:
+        if not config.jax_enable_x64:
+            raise UnsupportedDTypeError(
+                f"JAX would narrow {tensor.dtype} to 32 bits; call "
+                'jax.config.update("jax_enable_x64", True), or convert the array yourself'
+            )
+        return 0
+
+    cpdef Stream current_stream(self, int device):
+        stream = import_streams.get(device)
+        if stream is None:
+            handle = jax_device(DLDevice(kDLCUDA, device)).get_stream_for_external_ready_events()
+            # JAX goes on to streams that it does not name. Not being durable covers them all.
+            stream = import_streams[device] = new_stream(handle, device, False, None)
+        return stream
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        target = jax_device(device)
+        if tensor.layout.traits & PADDED or tensor.layout.size == 0:
+            with jax.ensure_compile_time_eval():
+                return jax.device_put(as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)), target)
+        stream = self.current_stream(device.device_id).handle if on_gpu(device) else None
+        cdef Export* export = export_tensor(tensor, 0, True)
+        cdef DLTensor* view = &export.managed.legacy.dl_tensor
+        view.device = device
+        if not tensor.layout.traits & SCATTERED:
+            fill_row_major(view.ndim, view.shape, view.strides)  # Also on axes of extent 1.
+        return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
+
+
+def device_order(device):
+    return device.id
+
+
+cdef list offered(tuple names):
+    return [name for name in names if hasattr(jax.numpy, name)]
+
+
+cdef object jax_device(DLDevice device):
+    key = (<int>device.device_type, device.device_id)
+    if key not in jax_devices:
+        try:
+            candidates = jax.local_devices(backend="cuda" if on_gpu(device) else "cpu")
+        except RuntimeError:
+            candidates = []
+        for candidate in candidates:
+            jax_devices[<int>device.device_type, candidate.local_hardware_id or 0] = candidate
+        if key not in jax_devices:
+            raise UnsupportedDeviceError(
+                f"JAX has no device for {device_object(device)}; install its backend, check "
+                "JAX_PLATFORMS, or pass another device="
+            )
+    return jax_devices[key]
+
+
+framework = Jax()
+ARRAY_TYPES = (jax.Array, jax.core.Tracer)

@@ -1,0 +1,73 @@
+"""Private shortcut: jaxlib's DLPack functions, without the Python that JAX wraps around them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from fdx.core.shortcuts import SHORTCUTS_ALLOWED
+
+Exporter = Callable[[Any, int | None], Any]
+"""(array, stream) to a legacy capsule."""
+Importer = Callable[[Any, Any, int | None, int], Any]
+"""(legacy capsule, JAX device, stream, DLPack device type) to an array."""
+
+
+class _Offer:
+    """A capsule that is already ordered on the stream that JAX will ask for."""
+
+    def __init__(self, capsule: Any, device: tuple[int, int]) -> None:
+        self._capsule, self._device = capsule, device
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self._capsule
+
+
+def export_publicly(array: Any, stream: int | None) -> Any:
+    return array.__dlpack__(stream=stream)
+
+
+def import_publicly(capsule: Any, device: Any, _stream: int | None, device_type: int) -> Any:
+    # Inside jit, the import would otherwise be traced, and give a tracer.
+    with jax.ensure_compile_time_eval():
+        return jax.dlpack.from_dlpack(_Offer(capsule, (device_type, device.local_hardware_id)))
+
+
+def choose_routes() -> tuple[Exporter, Importer]:
+    """The private pair if a round trip through it is right, else the public one."""
+    if SHORTCUTS_ALLOWED:
+        try:
+            return _private_routes()
+        except (AttributeError, ImportError, RuntimeError, TypeError, ValueError):
+            pass
+    return export_publicly, import_publicly
+
+
+def _private_routes() -> tuple[Exporter, Importer]:
+    from jaxlib import _jax
+
+    take: Any = _jax.dlpack_managed_tensor_to_buffer
+
+    def exporter(array: Any, stream: int | None) -> Any:
+        # The capsule holds the array that it came from, and deleting that one aborts the process.
+        return _jax.buffer_to_dlpack_managed_tensor(array.addressable_data(0), stream)
+
+    def take_without_type(capsule: Any, device: Any, stream: int | None, _: int) -> Any:
+        return take(capsule, device, stream, None)
+
+    def take_with_type(capsule: Any, device: Any, stream: int | None, device_type: int) -> Any:
+        return take(capsule, device, stream, None, device_type)
+
+    importer = take_with_type if "dl_device_type" in take.__doc__ else take_without_type
+    device = jax.local_devices(backend="cpu")[0]
+    values = np.arange(6, dtype=np.int16).reshape(2, 3)
+    first = importer(values.__dlpack__(), device, None, 1)
+    second = importer(exporter(first, None), device, None, 1)
+    shared = first.unsafe_buffer_pointer() == second.unsafe_buffer_pointer()
+    if not (shared and second.dtype == values.dtype and np.array_equal(second, values)):
+        raise ValueError("jaxlib's private DLPack functions have changed")
+    return exporter, importer

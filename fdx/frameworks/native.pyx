@@ -1,0 +1,43 @@
+"""fdx's own Tensor, as a source and as a target."""
+
+cimport cython
+
+from fdx.abi.dlpack cimport DLDevice
+from fdx.core.layout cimport COPIED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, same_device
+from fdx.core.tensor cimport Tensor, view_of
+from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.dlpack cimport order_through_producer
+
+
+@cython.final
+cdef class Native(Framework):
+    def __init__(self, str name, int flags):
+        """`flags` are the DLPack flags that can reach this consumer."""
+        self.name = name
+        self.accepts.dtypes = ~0
+        self.accepts.traits = flags | PACKED | NEGATIVE_STRIDES
+        self.accepts.gaps = self.accepts.host = self.accepts.gpu = self.accepts.any_label = True
+        self.accepts.host_alignment = self.accepts.gpu_alignment = 1
+
+    cdef Tensor read(self, object array, Request* request):
+        cdef Tensor tensor = <Tensor>array
+        if tensor.producer is not None:
+            order_through_producer(tensor, request)
+        if tensor.layout.traits & COPIED:  # That was an earlier call's copy.
+            tensor = view_of(tensor)
+            tensor.layout.traits &= ~COPIED
+        return tensor
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        out[0] = (<Tensor>array).dl.device
+        return 0
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        if not same_device(tensor.dl.device, device):
+            tensor = view_of(tensor)
+            tensor.dl.device = device
+        return tensor
+
+
+framework = Native("fdx", READ_ONLY | PADDED)
+legacy_capsule = Native("a legacy capsule", 0)

@@ -1,0 +1,4 @@
+from fdx.frameworks.base import Framework, Reader
+
+framework: Framework
+scalar_reader: Reader

@@ -1,0 +1,256 @@
+"""PyTorch, through its C exchange table where it has one (from 2.10)."""
+
+cimport cython
+from cpython.ref cimport Py_DECREF
+from libc.stdint cimport uintptr_t
+
+from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU, kDLCUDA
+from fdx.core.capsules cimport take_capsule
+from fdx.core.dtypes cimport dtype_at, rows_named
+from fdx.core.export cimport Export, drop_export, export_capsule
+from fdx.core.layout cimport axes_tuple, is_addressable
+from fdx.core.stream cimport Stream, new_stream
+from fdx.core.tensor cimport Tensor, export_tensor, exported_view, read_device, view_of
+from fdx.frameworks cimport torch_internals as internals
+from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, defer
+from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
+
+from functools import partial
+
+import torch
+
+from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
+from fdx.errors import (
+    AutogradError, HiddenMeaningError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
+)
+
+cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
+cdef object is_grad_enabled = torch.is_grad_enabled
+cdef DLPackExchangeAPI* table = find_table(TorchTensor)
+cdef bint has_cuda = torch.version.cuda is not None
+cdef dict dtypes = {
+    name: getattr(torch, name)
+    for name in (*NUMPY_NAMES, *FLOAT8_NAMES, "bfloat16", "complex32", "float4_e2m1fn_x2")
+    if hasattr(torch, name)
+}
+cdef frozenset known_dtypes = frozenset(dtypes.values())
+cdef dict gpu_devices = {}
+cdef dict pooled_streams = {}
+
+
+@cython.final
+cdef class Torch(Framework):
+    cdef bint cuda_started
+
+    def __init__(self):
+        self.name = "torch"
+        self.accepts.dtypes = rows_named(dtypes)
+        self.accepts.gaps = self.accepts.host = self.accepts.gpu = True
+        # Its kernels assume this; complex128 at NumPy's 8 bytes can fault.
+        self.accepts.host_alignment = self.accepts.gpu_alignment = ELEMENT_ALIGNED
+
+    cdef Tensor read(self, object array, Request* request):
+        cdef Tensor tensor = None
+        if internals.enabled and (type(array) is TorchTensor or type(array) is Parameter):
+            if internals.has_autograd_state(array):
+                refuse_autograd(array)
+            tensor = internals.read_plain(array, not request.dry_run)
+        if tensor is None:
+            tensor = read_publicly(array, request)
+            if tensor.producer is not None:
+                return tensor
+        if tensor.dl.device.device_type == kDLCUDA:
+            if tensor.ready is None:
+                tensor.ready = self.current_stream(tensor.dl.device.device_id)
+        elif has_cuda and not (internals.enabled and internals.is_heap_memory(array)):
+            if array.is_pinned():  # A non-blocking copy may still be writing to it.
+                tensor.ready = self.current_stream(self.current_gpu())
+        return tensor
+
+    cdef bint is_native(self, object array) except -1:
+        return type(array) is TorchTensor or type(array) is Parameter
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        device = array.device
+        if device.type not in ("cpu", "cuda") or device.type == "cuda" and not has_cuda:
+            return read_device(array.__dlpack_device__(), out)
+        out[0] = DLDevice(kDLCPU, 0) if device.type == "cpu" else DLDevice(kDLCUDA, device.index)
+        return 0
+
+    def uses_cuda(self):
+        return has_cuda and torch.cuda.is_initialized()
+
+    cdef int start_cuda(self) except -1:
+        """The table does not do this, and would return a tensor that nothing can use."""
+        if not self.cuda_started:
+            if not (has_cuda and torch.cuda.is_available()):
+                raise UnsupportedDeviceError(
+                    f'torch {torch.__version__} cannot use CUDA here; pass device="cpu"'
+                )
+            torch.cuda.init()
+            self.cuda_started = True
+        return 0
+
+    cdef int current_gpu(self) except -1:
+        self.start_cuda()
+        return torch.cuda.current_device()
+
+    cpdef Stream current_stream(self, int device):
+        cdef void* pointer = NULL
+        self.start_cuda()
+        if device not in gpu_devices:
+            if device >= torch.cuda.device_count():
+                raise UnsupportedDeviceError(f"there is no cuda:{device} for torch")
+            gpu_devices[device] = torch.device("cuda", device)
+        if table != NULL:
+            table.current_work_stream(kDLCUDA, device, &pointer)
+            stream = pooled_streams.get((device, <uintptr_t>pointer))
+            if stream is not None:
+                return stream
+        current = torch.cuda.current_stream(device)
+        handle = current.cuda_stream
+        # torch never destroys its own streams. An external one has its handle as its id.
+        if handle and current.stream_id == handle:
+            return new_stream(handle, device, False, None)
+        return pooled_streams.setdefault((device, handle), new_stream(handle, device, True, None))
+
+    cdef object allocate(self, Tensor blank):
+        array = torch.empty_strided(
+            axes_tuple(blank.dl.shape, blank.dl.ndim), axes_tuple(blank.dl.strides, blank.dl.ndim),
+            dtype=dtypes[dtype_at(blank.layout.row).name],
+            device=gpu_devices[blank.dl.device.device_id],
+        )
+        blank.dl.data = <void*><uintptr_t>array.data_ptr()
+        return array
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        cdef Export* export = export_tensor(tensor, 0, table == NULL)
+        cdef void* result = NULL
+        if device.device_type == kDLCPU:
+            device.device_id = 0
+        exported_view(export, table == NULL).device = device
+        if table == NULL:
+            return torch.utils.dlpack.from_dlpack(export_capsule(export, True))
+        # DLPack does not say who frees after a failure. A second hold shows whether torch did.
+        export.holders = 2
+        try:
+            table.managed_tensor_to_py_object_no_sync(&export.managed.versioned, &result)
+        except BaseException:
+            export.holders = 1
+            raise
+        finally:
+            drop_export(export)
+        array = <object>result
+        Py_DECREF(array)
+        return array
+
+
+cdef int refuse_autograd(object array) except -1:
+    if array.requires_grad and is_grad_enabled():
+        raise AutogradError(
+            "this tensor requires grad, and gradients cannot cross; "
+            "use tensor.detach(), or convert it under torch.no_grad()"
+        )
+    return 0
+
+
+cdef int refuse_hidden_meaning(object array) except -1:
+    if type(array).__torch_dispatch__ is not TorchTensor.__torch_dispatch__:
+        raise HiddenMeaningError(
+            f"{type_name(array)} is a wrapper subclass, whose values are not in its own bytes; "
+            "convert it to a plain torch.Tensor first"
+        )
+    if array.is_quantized:
+        raise HiddenMeaningError("this tensor is quantized; use .dequantize() or .int_repr()")
+    if array.is_nested:
+        raise HiddenMeaningError("this tensor is nested; use .to_padded_tensor() or .unbind()")
+    if array.layout is not torch.strided:
+        raise HiddenMeaningError(f"this tensor's layout is {array.layout}; use .to_dense()")
+    if array.is_meta:
+        raise HiddenMeaningError("this tensor is on the meta device, and has no values")
+    if array.dtype not in known_dtypes:
+        raise UnsupportedDTypeError(f"{array.dtype} has no DLPack equivalent; view it as uint8")
+    return 0
+
+
+cdef bint redefines_export(object kind) except -1:
+    if kind.__dlpack__ is not TorchTensor.__dlpack__:
+        return True
+    override = getattr(kind.__torch_function__, "__func__", None)
+    return override is not None and override is not TorchTensor.__torch_function__.__func__
+
+
+cdef Tensor read_publicly(object array, Request* request):
+    """Ask torch every question, since its own exports ignore the answers."""
+    refuse_hidden_meaning(array)
+    refuse_autograd(array)
+    plain = array
+    if type(array) is not TorchTensor:
+        with torch._C.DisableTorchFunctionSubclass():
+            plain = array.detach()
+    cdef bint lazy = plain.is_neg() or plain.is_conj()
+    cdef Tensor tensor
+    if not lazy and redefines_export(type(array)):
+        tensor = read_producer(array.detach() if array.requires_grad else array, request)
+        if tensor.data_ptr != plain.data_ptr():
+            return tensor
+    tensor = export_plain(plain, lazy)
+    if lazy:
+        return defer(
+            &tensor.dl, f"it is a lazy {'conj' if plain.is_conj() else 'neg'} view",
+            partial(resolve, plain),
+        )
+    if not is_addressable(tensor.dl.device):
+        return read_producer(plain.detach(), request)
+    return keep_bytes(tensor, plain, not request.dry_run)
+
+
+def resolve(array):
+    return array.detach().resolve_conj().resolve_neg()
+
+
+cdef Tensor export_plain(object array, bint lazy):
+    """The values of a lazy view are wrong here. It is exported for its outline."""
+    try:
+        storage = array.untyped_storage()
+        missing = array.numel() and not storage.data_ptr()
+    except RuntimeError as error:
+        raise producer_failure(array, error)
+    if missing:
+        raise HiddenMeaningError(
+            f"this {type_name(array)} has elements but no storage: its data is NULL"
+        )
+    if table != NULL:
+        return read_table(table, array)
+    try:
+        capsule = torch.utils.dlpack.to_dlpack((resolve(array) if lazy else array).detach())
+    except (RuntimeError, BufferError) as error:
+        raise producer_failure(array, error)
+    return take_capsule(capsule)
+
+
+cdef Tensor keep_bytes(Tensor exported, object array, bint lock):
+    """An export holds the torch tensor, and set_() or `.data =` would free its storage."""
+    storage = array.untyped_storage()
+    if exported.layout.size and (
+        exported.data_ptr + exported.layout.high > storage.data_ptr() + storage.nbytes()
+    ):
+        raise HiddenMeaningError(
+            f"shape {exported.shape} reaches past this tensor's storage of {storage.nbytes()} "
+            "bytes; the storage was shrunk, or a resize_ failed"
+        )
+    cdef Tensor tensor = view_of(exported)
+    if internals.enabled:
+        internals.learn(array, tensor)
+        internals.hold_storage(tensor, array, lock)
+        tensor.owner = None
+        return tensor
+    tensor.owner = storage
+    if lock and tensor.dl.device.device_type == kDLCPU and storage.resizable():
+        # The only public way to stop a resize from moving the bytes.
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    return tensor
+
+
+framework = Torch()
+ARRAY_TYPES = (TorchTensor,)

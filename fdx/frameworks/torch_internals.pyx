@@ -1,0 +1,252 @@
+"""Private shortcut: reading torch's C++ objects in place, and holding their storage.
+
+The layouts are those of c10/core/TensorImpl.h, StorageImpl.h and util/intrusive_ptr.h in torch
+2.10 to 2.14, under the Itanium C++ ABI. No meaning is given to a dispatch key or a dtype index:
+a combination is read here only after the public route has found one like it to be a plain tensor,
+and both routes have described it alike.
+"""
+
+from libc.stdint cimport int8_t, int64_t, uint16_t, uint64_t, uintptr_t
+
+from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
+from fdx.core.dtypes cimport element_bytes
+from fdx.core.portable cimport fetch_add
+from fdx.core.tensor cimport Tensor, describe, new_tensor
+
+import sys
+
+import torch
+
+from fdx.core.shortcuts import SHORTCUTS_ALLOWED
+
+ctypedef void (*Method)(void*) noexcept
+
+cdef enum:
+    INLINE_AXES = 5
+    MAX_KEY_SETS = 8
+    MAX_DTYPES = 128
+    DELETE = 1  # Slots in the virtual table of intrusive_ptr_target.
+    RELEASE_RESOURCES = 2
+    INCREF_PYOBJECT = 3
+    DECREF_PYOBJECT = 4
+
+cdef struct StorageImpl:
+    Method* methods
+    int64_t counts  # Bit 63: it has a Python object. Then the weak count, then the strong one.
+    char* data
+    void* deleter
+    void* context
+    int64_t device
+    int64_t nbytes
+    char symbolic
+    char resizable
+    char received_cuda
+    char needs_care  # Copy-on-write, or access that throws.
+
+cdef struct TensorImpl:
+    Method* methods
+    int64_t counts
+    StorageImpl* storage
+    void* autograd
+    void* extra
+    void* version
+    void* python[2]  # One or two words, by version. The last is the Python object.
+
+cdef struct Geometry:  # What follows `python`.
+    int64_t ndim
+    int64_t axes[2 * INLINE_AXES]  # With more axes than fit, a pointer to them.
+    int64_t offset
+    int64_t numel
+    uint16_t dtype
+    int8_t device_type
+    int8_t device_index
+    uint64_t keys
+
+cdef int64_t WEAK_ONE = <int64_t>1 << 32
+cdef int python_words
+cdef uint64_t plain_keys[MAX_KEY_SETS]
+cdef DLDeviceType plain_devices[MAX_KEY_SETS]
+cdef int plain_count = 0
+cdef DLDataType plain_dtypes[MAX_DTYPES]
+cdef void* heap_deleter
+cdef dict locked_gpu_storages = {}
+
+
+cdef inline TensorImpl* impl_of(object array) noexcept:
+    return (<TensorImpl**>(<char*><void*>array + sizeof(void*) * header_words))[0]
+
+
+cdef int header_words = object.__basicsize__ // sizeof(void*)
+
+
+cdef inline Geometry* geometry_of(TensorImpl* impl) noexcept:
+    return <Geometry*>&impl.python[python_words]
+
+
+cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) noexcept:
+    cdef Geometry* geometry = geometry_of(impl)
+    view.ndim, view.dtype, view.byte_offset = geometry.ndim, dtype, 0
+    view.data = impl.storage.data
+    if view.data != NULL:
+        view.data = impl.storage.data + geometry.offset * element_bytes(dtype)
+    if geometry.ndim <= INLINE_AXES:
+        view.shape, view.strides = geometry.axes, geometry.axes + INLINE_AXES
+    else:
+        view.shape = <int64_t*>geometry.axes[0]
+        view.strides = view.shape + geometry.ndim
+
+
+cdef Tensor read_plain(object array, bint lock):
+    """The Tensor for a torch tensor of a known plain kind, or None."""
+    # Allocating can run other threads, so it comes before the first look at the tensor.
+    cdef Tensor tensor = new_tensor(None)
+    cdef TensorImpl* impl = impl_of(array)
+    cdef Geometry* geometry = geometry_of(impl)
+    cdef DLTensor view
+    cdef int known
+    for known in range(plain_count):
+        if plain_keys[known] == geometry.keys:
+            break
+    else:
+        return None
+    if (
+        geometry.dtype >= MAX_DTYPES or plain_dtypes[geometry.dtype].lanes == 0
+        or impl.extra != NULL or impl.storage == NULL or impl.storage.needs_care
+        or impl.storage.data == NULL
+    ):
+        return None
+    fill_view(impl, plain_dtypes[geometry.dtype], &view)
+    view.device = DLDevice(plain_devices[known], max(geometry.device_index, 0))
+    describe(tensor, &view, 0)
+    if <char*>view.data + tensor.layout.high > impl.storage.data + impl.storage.nbytes:
+        return None
+    hold_storage(tensor, array, lock)
+    return tensor
+
+
+cdef bint has_autograd_state(object array) noexcept:
+    return impl_of(array).autograd != NULL
+
+
+cdef bint is_heap_memory(object array) noexcept:
+    """True means certainly not from the pinned allocator."""
+    return impl_of(array).storage.deleter == heap_deleter
+
+
+cdef int hold_storage(Tensor tensor, object array, bint lock) except -1:
+    """Keep the storage alive, and with `lock`, stop a resize from moving it.
+
+    On the CPU the lock is for good, since Tensor.numpy() relies on the same flag.
+    """
+    cdef StorageImpl* storage = impl_of(array).storage
+    cdef int64_t before = fetch_add(&storage.counts, 1)
+    if before < 0 and before & (WEAK_ONE - 1) == 1:
+        storage.methods[INCREF_PYOBJECT](storage)
+    tensor.releaser, tensor.resource = release_storage, storage
+    if not lock:
+        return 0
+    if tensor.dl.device.device_type == kDLCUDA:
+        key = <uintptr_t>storage
+        if not storage.resizable and key not in locked_gpu_storages:
+            return 0
+        locked_gpu_storages[key] = locked_gpu_storages.get(key, 0) + 1
+        tensor.releaser = unlock_storage
+    storage.resizable = False
+    return 0
+
+
+cdef void unlock_storage(void* pointer) noexcept:
+    key = <uintptr_t>pointer
+    holders = locked_gpu_storages.pop(key) - 1
+    if holders:
+        locked_gpu_storages[key] = holders
+    else:
+        (<StorageImpl*>pointer).resizable = True
+    release_storage(pointer)
+
+
+cdef void release_storage(void* pointer) noexcept:
+    cdef StorageImpl* storage = <StorageImpl*>pointer
+    cdef int64_t after = fetch_add(&storage.counts, -1) - 1
+    cdef int64_t strong = after & (WEAK_ONE - 1)
+    if strong == 1 and after < 0:
+        storage.methods[DECREF_PYOBJECT](storage)
+    elif strong == 0:
+        # The strong references together hold one weak one.
+        storage.methods[RELEASE_RESOURCES](storage)
+        if (fetch_add(&storage.counts, -WEAK_ONE) >> 32) & 0x7FFFFFFF == 1:
+            storage.methods[DELETE](storage)
+
+
+cdef int learn(object array, Tensor tensor) except -1:
+    """Note the kind of a tensor that the public route found plain, and described as `tensor`."""
+    global plain_count
+    cdef Geometry* geometry = geometry_of(impl_of(array))
+    cdef DLDevice device = tensor.dl.device
+    cdef DLTensor view
+    cdef int axis
+    if tensor.layout.size == 0 or geometry.dtype >= MAX_DTYPES or geometry.ndim != tensor.dl.ndim:
+        return 0
+    fill_view(impl_of(array), tensor.dl.dtype, &view)
+    if view.data != tensor.dl.data or max(geometry.device_index, 0) != device.device_id:
+        return 0
+    for axis in range(view.ndim):
+        if view.shape[axis] != tensor.dl.shape[axis]:
+            return 0
+    plain_dtypes[geometry.dtype] = tensor.dl.dtype
+    for axis in range(plain_count):
+        if plain_keys[axis] == geometry.keys:
+            return 0
+    if plain_count < MAX_KEY_SETS and device.device_type in (kDLCPU, kDLCUDA):
+        plain_keys[plain_count], plain_devices[plain_count] = geometry.keys, device.device_type
+        plain_count += 1
+    return 0
+
+
+cdef bint layouts_match() except -1:
+    """Compare every field used here with the public answer, reading only what is known good."""
+    global python_words, heap_deleter
+    probe = torch.empty(200, dtype=torch.int16, device="cpu").as_strided((3, 5), (17, 2), 7)
+    cdef TensorImpl* impl = impl_of(probe)
+    public = probe.untyped_storage()
+    if <uintptr_t>impl != probe._cdata or <uintptr_t>impl.storage != public._cdata:
+        return False
+    python_words = 1 if impl.python[0] == <void*>probe else 2
+    cdef Geometry* geometry = geometry_of(impl)
+    cdef StorageImpl* storage = impl.storage
+    heap_deleter = storage.deleter
+    found = (
+        impl.python[python_words - 1] == <void*>probe, geometry.ndim, geometry.axes[1],
+        geometry.axes[INLINE_AXES], geometry.offset, geometry.numel, geometry.keys,
+        <uintptr_t>storage.data, storage.nbytes, storage.resizable, storage.needs_care,
+        storage.counts < 0, storage.counts & (WEAK_ONE - 1), impl.extra == NULL,
+    )
+    if found != (
+        True, 2, 5, 17, 7, 15, torch._C._dispatch_keys(probe).raw_repr(),
+        public.data_ptr(), 400, 1, 0, True, torch._C._storage_Use_Count(public._cdata), True,
+    ):
+        return False
+    probe.numpy()
+    shared = torch.empty(4, device="cpu")._lazy_clone()
+    with torch.inference_mode(False):
+        plain, leaf = torch.empty(1, device="cpu"), torch.empty(1, device="cpu").requires_grad_()
+    return (
+        not storage.resizable and impl_of(shared).storage.needs_care
+        and has_autograd_state(leaf) and not has_autograd_state(plain)
+    )
+
+
+cdef bint self_test() except -1:
+    version = tuple([int(part) for part in torch.__version__.split(".")[:2]])
+    if not SHORTCUTS_ALLOWED or sys.platform == "win32" or not (2, 10) <= version <= (2, 14):
+        return False
+    # The first call may come under a fake-tensor mode, or any other.
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return layouts_match()
+
+
+try:
+    enabled = self_test()
+except (AttributeError, RuntimeError):
+    enabled = False
+ENABLED = enabled
