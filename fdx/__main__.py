@@ -1,0 +1,3 @@
+from fdx.cli import main
+
+raise SystemExit(main())

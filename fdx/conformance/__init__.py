@@ -1,0 +1,1 @@
+"""Tools that test DLPack producers and consumers."""

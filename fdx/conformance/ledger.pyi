@@ -1,0 +1,3 @@
+DELETER_ADDRESS: int
+
+def new_capsule(managed: int, name: bytes | None, counted: bool) -> object: ...

@@ -1,0 +1,76 @@
+"""What several test modules share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fdx
+from fdx.conformance.samples import installed_places, read_values, same_bits
+
+ROOT = Path(__file__).parent.parent
+PLACES = installed_places()
+CONVERTERS = {
+    "numpy": fdx.to_numpy,
+    "torch": fdx.to_torch,
+    "cupy": fdx.to_cupy,
+    "jax": fdx.to_jax,
+    "fdx": fdx.from_dlpack,
+}
+
+
+def places(*names):
+    """Parameters that skip, visibly, where a framework or a GPU is missing."""
+    return [
+        pytest.param(
+            name,
+            marks=[pytest.mark.gpu] * name.endswith("@cuda")
+            + [
+                pytest.mark.skipif(
+                    name not in PLACES and not name.startswith("fdx"), reason=f"needs {name}"
+                )
+            ],
+        )
+        for name in names
+    ]
+
+
+HOST_PLACES = places("numpy", "torch", "jax")
+SOURCES = HOST_PLACES + places("torch@cuda", "cupy@cuda", "jax@cuda")
+TARGETS = SOURCES + places("fdx", "fdx@cuda")
+
+
+def convert_to(place, array, **keywords):
+    name, _, device = place.partition("@")
+    if name != "numpy":
+        keywords["device"] = device or "cpu"
+    return CONVERTERS[name](array, **keywords)
+
+
+def assert_same(array, expected):
+    found = read_values(array)
+    assert same_bits(found, np.asarray(expected)), f"{found!r} is not {expected!r}"
+
+
+def run_python(*arguments, status=0, timeout=300, **environment):
+    """Whatever may crash runs in a process of its own. Return what it printed."""
+    search_path = [str(Path(fdx.__file__).parent.parent), str(ROOT / "tests")]
+    search_path.append(os.environ.get("PYTHONPATH", ""))
+    result = subprocess.run(
+        [sys.executable, "-X", "faulthandler", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, search_path)), **environment},
+    )
+    assert result.returncode == status, result.stdout[-4000:] + result.stderr[-4000:]
+    assert "Exception ignored" not in result.stderr, result.stderr
+    return result.stdout.strip()
+
+
+def run_script(source, **keywords):
+    return run_python("-c", textwrap.dedent(source), **keywords)
