@@ -7,6 +7,8 @@ from dataclasses import asdict
 
 from fdx.conformance import matrix
 from fdx.core.dtypes import as_dtype
+from fdx.core.identity import Extension
+from fdx.cuda.devices import devices
 from fdx.errors import ExchangeError
 
 
@@ -14,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="fdx", description="Checked, zero-copy tensor exchange.")
     commands = parser.add_subparsers(required=True, metavar="command")
     _add_matrix(commands.add_parser("matrix", help="convert between the installed frameworks"))
+    _add_devices(commands.add_parser("devices", help="list the visible GPUs"))
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))
@@ -37,3 +40,33 @@ def _run_matrix(arguments: argparse.Namespace) -> int:
     else:
         print(*matrix.report(cells), sep="\n")
     return any(cell.outcome == "WRONG" for cell in cells)
+
+
+def _add_devices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print a JSON list")
+    parser.set_defaults(run=_run_devices)
+
+
+def _run_devices(arguments: argparse.Namespace) -> int:
+    gpus = devices()
+    records = [
+        {
+            **gpu._asdict(),
+            "uuid": str(gpu.uuid),
+            "extensions": [str(kind.name).lower() for kind in Extension if kind in gpu.extensions],
+            "peers": [peer.ordinal for peer in gpus if gpu.supports(Extension.PEER_COPY, peer)],
+        }
+        for gpu in gpus
+    ]
+    if arguments.json:
+        print(json.dumps(records, indent=2))
+        return 0
+    for gpu, record in zip(gpus, records, strict=True):
+        memory = f"{gpu.total_memory / 2**30:.1f} GiB"
+        print(f"{gpu.device}  {gpu.name}, compute capability {gpu.compute_capability}, {memory}")
+        print(f"  {gpu.uuid}")
+        for key in ("extensions", "peers"):
+            print(f"  {key}: {', '.join(map(str, record[key])) or 'none'}")
+    if not gpus:
+        print("No CUDA GPU is visible.")
+    return 0

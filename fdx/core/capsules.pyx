@@ -9,8 +9,9 @@ from libc.string cimport strcmp
 from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
 )
+from fdx.core.export cimport Export, own_export
 from fdx.core.layout cimport COPIED, NEWER_MINOR, PADDED, READ_ONLY
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.tensor cimport Tensor, describe, new_tensor, same_elements
 
 from fdx.errors import MalformedTensorError, type_name
 
@@ -72,7 +73,7 @@ cdef Tensor take_managed(DLManagedTensorVersioned* managed):
 cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
     if legacy:
         describe(tensor, &(<DLManagedTensor*>pointer).dl_tensor, 0)
-        return tensor
+        return restore_context(tensor, own_export(pointer, True))
     cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>pointer
     if managed.version.major != DLPACK_MAJOR_VERSION:
         raise MalformedTensorError(
@@ -83,6 +84,14 @@ cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
     if managed.version.minor > DLPACK_MINOR_VERSION:
         traits |= NEWER_MINOR
     describe(tensor, &managed.dl_tensor, traits)
+    return restore_context(tensor, own_export(pointer, False))
+
+
+cdef inline Tensor restore_context(Tensor tensor, Export* export):
+    """An fdx export brings back what DLPack has no field for, unless somebody has edited it."""
+    if export != NULL and same_elements(tensor, <Tensor>export.owner):
+        tensor.attached = (<Tensor>export.owner).attached
+        tensor.ready = (<Tensor>export.owner).ready
     return tensor
 
 

@@ -6,7 +6,9 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fdx.errors import BadArgumentError
+from fdx.core import services
+from fdx.core.identity import UUID_PATTERN
+from fdx.errors import BadArgumentError, ExchangeError
 
 CURRENT = -1
 """The index of "cuda" without a number: whichever GPU is current."""
@@ -54,7 +56,7 @@ class Device(NamedTuple):
     def __eq__(self, other: object) -> bool:
         try:
             return tuple(self) == tuple(other if isinstance(other, tuple) else as_device(other))
-        except BadArgumentError:
+        except ExchangeError:
             return NotImplemented
 
     def __ne__(self, other: object) -> bool:
@@ -65,11 +67,13 @@ class Device(NamedTuple):
 
 
 def as_device(value: Any) -> Device:
-    """The Device for a name, a DLPack pair or any framework's device."""
+    """The Device for a name, a DLPack pair, a UUID or any framework's device."""
     if isinstance(value, str):
         return _parse_name(value)
     if isinstance(value, Device):
         return value
+    if isinstance(value, bytes) or (hasattr(value, "uuid") and isinstance(value, tuple)):
+        return services.provider.device_with_uuid(getattr(value, "uuid", value))
     if isinstance(value, tuple | list):
         return _parse_pair(value)
     library = type(value).__module__.partition(".")[0]
@@ -84,11 +88,13 @@ def as_device(value: Any) -> Device:
 
 @lru_cache(maxsize=256)
 def _parse_name(text: str) -> Device:
+    if re.fullmatch(UUID_PATTERN, text):
+        return services.provider.device_with_uuid(text)
     match = re.fullmatch(r"\s*([a-z_]+)\s*(?::\s*(\d{1,9})\s*)?", text.lower())
     if match is None or match[1] not in _TYPES:
         raise BadArgumentError(
-            f'unknown device {text!r}; give "cpu", "cuda", "cuda:1", a DLPack pair '
-            "or a framework's device"
+            f'unknown device {text!r}; give "cpu", "cuda", "cuda:1", a DLPack pair, '
+            "a UUID or a framework's device"
         )
     kind = _TYPES[match[1]]
     if match[2] is not None:

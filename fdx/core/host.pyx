@@ -65,7 +65,7 @@ cdef object raw_ndarray(Tensor tensor):
 cdef Tensor blank_like(Tensor tensor, DLDevice device):
     """The description of a copy, with no memory yet. A dense source keeps its axis order."""
     cdef Tensor blank = view_of(tensor)
-    blank.owner = blank.ready = blank.producer = None
+    blank.owner = blank.ready = blank.producer = blank.attached = None
     blank.dl.data, blank.dl.byte_offset, blank.dl.device = NULL, 0, device
     blank.layout.traits &= PADDED | PACKED | SCATTERED
     blank.layout.traits |= COPIED

@@ -22,6 +22,7 @@ cdef enum Trait:
     DEFERRED = 1 << 8  # The values exist only once the source's framework computes them.
     NEWER_MINOR = 1 << 9  # From a later DLPack 1.x, which may know more devices.
     LENT = 1 << 10  # Its release already waits for the legacy default stream.
+    LISTED = 1 << 11  # recover() can find it.
 
 cdef enum Fault:
     BAD_NDIM = 1 << 0

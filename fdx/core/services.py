@@ -29,6 +29,18 @@ class Services(Protocol):
     def to_numpy(self, tensor: Tensor, dtype: Any, copy: bool | None) -> Any:
         """The result of Tensor.__array__."""
 
+    def origin(self, tensor: Tensor) -> Any:
+        """The result of Tensor.origin."""
+
+    def attach_backend(self, tensor: Tensor, backend: Any) -> Tensor:
+        """The result of Tensor.with_backend."""
+
+    def describe_gpu(self, index: int) -> Any:
+        """The DeviceInfo of a GPU, or None if the driver cannot be asked about it."""
+
+    def device_with_uuid(self, uuid: Any) -> Device:
+        """The visible GPU that has this UUID."""
+
     def current_streams(self, device: int) -> list[Stream]:
         """The current stream of each framework that this process uses on the GPU."""
 

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.core.attachment cimport Attachment
 from fdx.core.dtypes cimport element_bits, element_bytes
 from fdx.core.export cimport Export
 from fdx.core.layout cimport BYTE_STRIDES, PACKED, Layout
@@ -25,6 +26,7 @@ cdef class Tensor:
     cdef Stream ready
     # With DEFERRED, a Deferred. On a device that fdx cannot drive, the array that it came from.
     cdef object producer
+    cdef Attachment attached
     cdef int64_t axes[2 * INLINE_AXES]
     cdef object __weakref__
 
@@ -32,6 +34,8 @@ cdef class Tensor:
 cdef Tensor new_tensor(object owner)
 cdef int describe(Tensor tensor, const DLTensor* source, uint32_t traits) except -1
 cdef Tensor view_of(Tensor tensor)
+cdef bint same_elements(Tensor a, Tensor b) noexcept
+cdef Export* export_bare(Tensor tensor, uint32_t copied, bint legacy) except NULL
 cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except NULL
 cdef object device_object(DLDevice device)
 cdef int read_device(object value, DLDevice* out) except -1

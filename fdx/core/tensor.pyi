@@ -2,6 +2,8 @@ from typing import Any, ClassVar, final
 
 from numpy.typing import DTypeLike, NDArray
 
+from fdx.capability import Backend
+from fdx.capability.origin import Origin
 from fdx.core.device import Device
 from fdx.core.dtypes import DType
 
@@ -32,6 +34,9 @@ class Tensor:
     def stream(self) -> int | None: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    @property
+    def origin(self) -> Origin: ...
+    def with_backend(self, backend: Backend) -> Tensor: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
     def __dlpack__(
         self,

@@ -11,11 +11,12 @@ from cpython.ref cimport Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU
+from fdx.core.attachment cimport read_origin
 from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
-from fdx.core.export cimport Export, export_capsule, new_export
+from fdx.core.export cimport Export, drop_export, export_capsule, new_export
 from fdx.core.layout cimport (
-    BYTE_STRIDES, COPIED, LENT, PADDED, READ_ONLY, axes_tuple, explain_faults, fill_row_major,
-    inspect_layout, is_addressable, on_gpu, on_host,
+    BYTE_STRIDES, COPIED, LENT, LISTED, PADDED, READ_ONLY, SWAPPED, axes_tuple, explain_faults,
+    fill_row_major, inspect_layout, is_addressable, on_gpu, on_host, same_device,
 )
 from fdx.core.portable cimport mul_overflows, reference_count
 from fdx.core.release cimport drop_reference, release
@@ -92,6 +93,15 @@ cdef class Tensor:
     def stream(self):
         """The CUDA stream on which the data is ready; None on the host, or if unknown."""
         return None if self.ready is None else self.ready.handle
+
+    @property
+    def origin(self):
+        """The identity and the capabilities of the device that the memory came from."""
+        return services.provider.origin(self)
+
+    def with_backend(self, backend):
+        """A Tensor for the same memory whose exports carry this operation table."""
+        return services.provider.attach_backend(self, backend)
 
     def __repr__(self):
         notes = "" if self.ready is None else f", stream={self.ready.handle:#x}"
@@ -297,13 +307,46 @@ cdef Tensor view_of(Tensor tensor):
     for axis in range(tensor.dl.ndim):
         view.dl.strides[axis] = tensor.dl.strides[axis]
     view.layout = tensor.layout
-    view.layout.traits &= ~LENT
+    view.layout.traits &= ~(LENT | LISTED)
+    view.attached = tensor.attached
     view.ready = tensor.ready
     view.producer = tensor.producer
     return view
 
 
+cdef bint same_elements(Tensor a, Tensor b) noexcept:
+    """Pinned and managed memory changes its label on the way, so only the address counts there."""
+    cdef int axis
+    if (
+        a.dl.data != b.dl.data or a.dl.byte_offset != b.dl.byte_offset or a.dl.ndim != b.dl.ndim
+        or a.layout.row != b.layout.row or a.dl.dtype.code != b.dl.dtype.code
+        or a.dl.dtype.bits != b.dl.dtype.bits or a.dl.dtype.lanes != b.dl.dtype.lanes
+        or (a.layout.traits ^ b.layout.traits) & (PADDED | BYTE_STRIDES | SWAPPED)
+    ):
+        return False
+    if not same_device(a.dl.device, b.dl.device):
+        if not (is_addressable(a.dl.device) and is_addressable(b.dl.device)):
+            return False
+    for axis in range(a.dl.ndim):
+        if a.dl.shape[axis] != b.dl.shape[axis]:
+            return False
+        if a.dl.shape[axis] > 1 and a.dl.strides[axis] != b.dl.strides[axis]:
+            return False
+    return True
+
+
 cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except NULL:
+    cdef Export* export = export_bare(tensor, copied, legacy)
+    try:
+        read_origin(tensor.attached, tensor.dl.device, &export.context.origin)
+    except BaseException:
+        drop_export(export)
+        raise
+    return export
+
+
+cdef Export* export_bare(Tensor tensor, uint32_t copied, bint legacy) except NULL:
+    """With an empty origin, for a framework that hides the context behind its own."""
     cdef uint64_t flags = tensor.layout.traits & (READ_ONLY | PADDED) | copied
     cdef Export* export = new_export(tensor, &tensor.dl, flags, legacy)
     if tensor.layout.size == 0 and is_addressable(tensor.dl.device):

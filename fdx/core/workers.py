@@ -1,15 +1,17 @@
 """The threads that share large copies."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
+
+    from numpy.typing import NDArray
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 MAX_WORKERS = min(_CORES or 1, 16)
@@ -17,7 +19,7 @@ _BYTES_PER_WORKER = 1 << 20
 
 
 @cache
-def _pool() -> "ThreadPoolExecutor":
+def _pool() -> ThreadPoolExecutor:
     from concurrent.futures import ThreadPoolExecutor  # Slow to import, and often never needed.
 
     return ThreadPoolExecutor(MAX_WORKERS, thread_name_prefix="fdx-copy")

@@ -16,9 +16,6 @@ from fdx.cuda.driver cimport Gpu, Handle, Scope, api, check, enter, gpu_at, leav
 from fdx.cuda.memory cimport PINNED, memory_kind
 from fdx.cuda.streams cimport refuse_in_capture, wait_on_host
 
-import os
-from queue import SimpleQueue
-
 from fdx.core.workers import MAX_WORKERS, share_work
 from fdx.cuda import bindings
 
@@ -38,21 +35,19 @@ cdef class Lane:
     cdef int turn
 
 
-cdef list idle_lanes
-cdef object permits
+cdef list idle_lanes = []
+cdef object permits = None  # One for each lane that is not in use.
 
 
-def forget_lanes():
-    """Start with no lanes. A forked child has neither its parent's buffers nor its threads."""
-    global idle_lanes, permits
-    idle_lanes, permits = [], SimpleQueue()
+cdef int start_lanes() except -1:
+    global permits
+    from queue import SimpleQueue  # Slow to import.
+    queue = SimpleQueue()
     for _ in range(MAX_LANES):
-        permits.put(None)
-
-
-forget_lanes()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=forget_lanes)
+        queue.put(None)
+    if permits is None:
+        permits = queue
+    return 0
 
 
 cdef int fit_lane(Lane lane, Gpu gpu) except -1:
@@ -157,6 +152,8 @@ cdef int transfer(Tensor target, Tensor source, Stream stream) except -1:
     job.gpu, job.stream = gpu_at(stream.device), handle_here(stream)
     if job.nbytes == 0:
         return 0
+    if permits is None:
+        start_lanes()
     cdef int64_t workers = max(1, min(job.nbytes // TUNING["per_worker"], TUNING["workers"]))
     enter(job.gpu, &scope)
     try:

@@ -38,7 +38,7 @@ cdef struct Request:
     PyObject* stream  # NULL: the consumer's current one.
     bint unordered  # stream=-1
     bint allow_readonly
-    bint dry_run  # For plan(): consume nothing, order nothing, lock nothing.
+    bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.
 
 
 cdef class Reader:

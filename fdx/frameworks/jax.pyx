@@ -13,7 +13,7 @@ from fdx.core.layout cimport (
     MAX_AXES, PADDED, READ_ONLY, SCATTERED, fill_row_major, on_gpu, read_axes,
 )
 from fdx.core.stream cimport Stream, new_stream
-from fdx.core.tensor cimport Tensor, device_object, export_tensor, read_device
+from fdx.core.tensor cimport Tensor, device_object, export_bare, read_device
 from fdx.cuda.handover cimport guard
 from fdx.frameworks.base cimport Framework, Request, defer
 from fdx.frameworks.buffers cimport read_buffer
@@ -142,7 +142,7 @@ cdef class Jax(Framework):
             with jax.ensure_compile_time_eval():
                 return jax.device_put(as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)), target)
         stream = self.current_stream(device.device_id).handle if on_gpu(device) else None
-        cdef Export* export = export_tensor(tensor, 0, True)
+        cdef Export* export = export_bare(tensor, 0, True)
         cdef DLTensor* view = &export.managed.legacy.dl_tensor
         view.device = device
         if not tensor.layout.traits & SCATTERED:

@@ -10,7 +10,7 @@ from fdx.core.dtypes cimport dtype_at, rows_named
 from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport axes_tuple, is_addressable
 from fdx.core.stream cimport Stream, new_stream
-from fdx.core.tensor cimport Tensor, export_tensor, exported_view, read_device, view_of
+from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device, view_of
 from fdx.frameworks cimport torch_internals as internals
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, defer
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
@@ -124,7 +124,7 @@ cdef class Torch(Framework):
         return array
 
     cdef object build(self, Tensor tensor, DLDevice device):
-        cdef Export* export = export_tensor(tensor, 0, table == NULL)
+        cdef Export* export = export_bare(tensor, 0, table == NULL)
         cdef void* result = NULL
         if device.device_type == kDLCPU:
             device.device_id = 0

@@ -163,7 +163,7 @@ def test_cuda_bindings_alone_with_bounded_staging_and_fork():
         def check(_=None):
             gpu = fdx.from_dlpack(values, device="cuda")
             last = gpu.data_ptr + values.nbytes - 8
-            flipped = fdx.from_pointer(last, gpu.shape, "i8", strides=[-1], device="cuda", owner=gpu)
+            flipped = fdx.from_pointer(last, gpu.size, "i8", strides=-1, device="cuda", owner=gpu)
             return np.array_equal(fdx.to_numpy(flipped), values[::-1])
 
         def in_child():

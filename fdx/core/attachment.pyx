@@ -1,0 +1,59 @@
+"""What travels with a tensor besides its elements, and each device's origin record."""
+
+cimport cython
+from libc.string cimport memcpy, memset
+
+from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXOrigin
+from fdx.abi.dlpack cimport DLDevice
+from fdx.core.layout cimport on_gpu
+
+from fdx.core import services
+
+cdef enum:
+    MAX_GPUS = 64
+
+cdef FDXOrigin gpu_records[MAX_GPUS]
+
+
+@cython.final
+cdef class Attachment:
+    """Immutable once a Tensor has it. Most tensors have none, and pay nothing."""
+
+
+cdef int read_origin(Attachment attached, DLDevice device, FDXOrigin* out) except -1:
+    if attached is not None:
+        out[0] = attached.origin
+        return 0
+    if on_gpu(device) and device.device_id < MAX_GPUS:
+        if gpu_records[device.device_id].struct_bytes == 0:
+            gpu_records[device.device_id] = ask_driver(device.device_id)
+        out[0] = gpu_records[device.device_id]
+    else:
+        memset(out, 0, sizeof(FDXOrigin))
+        out.struct_bytes = sizeof(FDXOrigin)
+    out.device = device
+    return 0
+
+
+cdef FDXOrigin ask_driver(int index) except *:
+    cdef FDXOrigin record
+    memset(&record, 0, sizeof(record))
+    record.struct_bytes = sizeof(record)
+    gpu = services.provider.describe_gpu(index)
+    if gpu is not None:
+        uuid = bytes(gpu.uuid)
+        memcpy(record.uuid, <char*>uuid, sizeof(record.uuid))
+        record.flags = FDX_ORIGIN_HAS_UUID | (FDX_ORIGIN_IS_MIG if gpu.uuid.is_mig else 0)
+        record.compute_major, record.compute_minor = gpu.compute_capability
+        record.extensions = gpu.extensions
+    return record
+
+
+cdef Attachment amend(Attachment attached, DLDevice device):
+    """A new Attachment to edit, with all that the old one, if any, carried."""
+    cdef Attachment fresh = Attachment.__new__(Attachment)
+    read_origin(attached, device, &fresh.origin)
+    if attached is not None:
+        fresh.backend, fresh.sidecar = attached.backend, attached.sidecar
+        fresh.meaning = attached.meaning
+    return fresh

@@ -1,0 +1,3 @@
+from fdx.capability.origin import Origin
+
+def origin_of(capsule: object, /) -> Origin | None: ...

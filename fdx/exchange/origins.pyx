@@ -1,0 +1,37 @@
+"""Reading the origin that an fdx export carries."""
+
+from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXOrigin
+from fdx.abi.dlpack cimport DLPACK_MAJOR_VERSION, DLManagedTensorVersioned
+from fdx.core.attachment cimport Attachment
+from fdx.core.capsules cimport open_capsule
+from fdx.core.export cimport Export, own_export
+from fdx.core.tensor cimport Tensor, device_object
+
+from fdx.capability.origin import Origin
+from fdx.core.identity import ComputeCapability, DeviceUuid, Extension
+
+
+cdef object origin_object(const FDXOrigin* record, Attachment attached):
+    cdef object uuid = None, compute = None
+    if record.flags & FDX_ORIGIN_HAS_UUID:
+        uuid = DeviceUuid((<const char*>record.uuid)[:16], record.flags & FDX_ORIGIN_IS_MIG != 0)
+        compute = ComputeCapability(record.compute_major, record.compute_minor)
+    return Origin(
+        device_object(record.device), uuid, compute, Extension(record.extensions),
+        None if attached is None else attached.backend,
+    )
+
+
+def origin_of(capsule, /):
+    """The Origin in a capsule that fdx exported, or None for any other. It is not consumed."""
+    cdef bint legacy
+    cdef void* managed = open_capsule(capsule, &legacy)
+    if not legacy and (<DLManagedTensorVersioned*>managed).version.major != DLPACK_MAJOR_VERSION:
+        return None
+    cdef Export* export = own_export(managed, legacy)
+    if export == NULL:
+        return None
+    # Copied out, since making objects can run another thread that takes the capsule.
+    cdef FDXOrigin record = export.context.origin
+    cdef Attachment attached = (<Tensor>export.owner).attached
+    return origin_object(&record, attached)

@@ -1,0 +1,5 @@
+from fdx.core.attachment cimport Attachment
+from fdx.core.tensor cimport Tensor
+
+
+cdef Tensor attach(Tensor tensor, Attachment attached)

@@ -1,0 +1,3 @@
+from fdx.core.tensor import Tensor
+
+def recover(array: object, /) -> Tensor | None: ...
