@@ -9,6 +9,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
+# GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
+FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"]
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -41,7 +43,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        extra_compile_args=[] if os.name == "nt" else ["-O2", "-g0", "-Wno-unused-function"],
+        extra_compile_args=[] if os.name == "nt" else FLAGS,
         depends=HEADERS,
     )
 

@@ -49,6 +49,7 @@ def make_array(place: str, values: NDArray[Any]) -> Any:
         return module.tensor(raw, device=device or "cpu").view(dtype).reshape(values.shape)
     try:
         array = module.device_put(values.copy(), module.devices(device or "cpu")[0]).copy()
+        array.block_until_ready()
     except (TypeError, ValueError, RuntimeError):
         return None
     return array if array.dtype == values.dtype else None

@@ -7,7 +7,6 @@ cdef enum:
 
 
 cdef object as_ndarray(Tensor tensor, object descr)
-cdef object raw_ndarray(Tensor tensor)
 cdef Tensor blank_like(Tensor tensor, DLDevice device)
 cdef Tensor byte_range(Tensor tensor)
 cdef int allocate_host(Tensor blank) except -1

@@ -4,19 +4,15 @@ cimport numpy as cnp
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
-from libc.string cimport memcpy
 
-from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLComplex, kDLCPU
-from fdx.core.dtypes cimport UINT8_ROW, dtype_at, element_bytes
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
+from fdx.core.dtypes cimport UINT8_ROW, dtype_at
+from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, fill_row_major,
     is_dense,
 )
 from fdx.core.tensor cimport Tensor, byte_count, describe, new_tensor, stride_unit, view_of
-
-import numpy as np
-
-from fdx.core.workers import copy_array
 
 cnp.import_array()
 
@@ -27,11 +23,6 @@ cdef extern from "numpy/arrayobject.h":
         PyTypeObject* kind, cnp.dtype descr, int ndim, const cnp.npy_intp* shape,
         const cnp.npy_intp* strides, void* data, int flags, void* prototype,
     )
-
-cdef enum:
-    SMALL_COPY = 1 << 16  # Below this, releasing the GIL costs more than the copy.
-
-cdef dict raw_dtypes = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 cdef object as_ndarray(Tensor tensor, object descr):
@@ -52,14 +43,6 @@ cdef object as_ndarray(Tensor tensor, object descr):
     )
     cnp.set_array_base(array, tensor)
     return array
-
-
-cdef object raw_ndarray(Tensor tensor):
-    """A view in a dtype that NumPy copies bit for bit, and swaps correctly."""
-    cdef int itemsize = element_bytes(tensor.dl.dtype)
-    if tensor.dl.dtype.code == kDLComplex and tensor.dl.dtype.lanes == 1:
-        return as_ndarray(tensor, np.dtype(f"c{itemsize}" if itemsize > 4 else "u2,u2"))
-    return as_ndarray(tensor, raw_dtypes.get(itemsize) or np.dtype(f"V{itemsize}"))
 
 
 cdef Tensor blank_like(Tensor tensor, DLDevice device):
@@ -101,11 +84,8 @@ cdef int allocate_host(Tensor blank) except -1:
 cdef Tensor copy_on_host(Tensor source):
     """A dense, aligned, writable copy in native byte order. A packed source must be dense."""
     cdef Tensor copy = blank_like(source, DLDevice(kDLCPU, 0))
+    cdef Gather plan
     allocate_host(copy)
-    if source.layout.traits & SWAPPED or not is_dense(&source.dl, &source.layout):
-        copy_array(raw_ndarray(copy), raw_ndarray(source))
-    elif copy.layout.high > SMALL_COPY:
-        copy_array(raw_ndarray(byte_range(copy)), raw_ndarray(byte_range(source)))
-    elif copy.layout.high:
-        memcpy(copy.dl.data, source.dl.data, copy.layout.high)
+    plan_gather(&plan, source, False)
+    gather_all(&plan, <char*>copy.dl.data)
     return copy

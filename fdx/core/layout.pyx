@@ -8,6 +8,7 @@ from fdx.abi.dlpack cimport DLTensor, kDLCPU, kDLOpenCL, kDLTrn, kDLVulkan
 from fdx.core.dtypes cimport element_bits, element_bytes, find_row
 from fdx.core.portable cimport add_overflows, mul_overflows
 
+from itertools import islice
 from operator import index
 
 from numpy import iterable
@@ -183,7 +184,9 @@ cdef int read_axes(object values, str name, int64_t* out) except -1:
     """Read an integer or a sequence of them into MAX_AXES places, and return the count."""
     cdef int count = 0
     try:
-        for value in values if type(values) is tuple or iterable(values) else (values,):
+        if type(values) is not tuple:
+            values = tuple(islice(values, MAX_AXES + 1)) if iterable(values) else (values,)
+        for value in <tuple>values:
             if count == MAX_AXES:
                 raise BadArgumentError(f"{name} has more than {<int>MAX_AXES} axes")
             out[count] = value if type(value) is int else index(value)

@@ -8,6 +8,9 @@
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #define FDX_THREAD_LOCAL __declspec(thread)
+#define fdx_swap16 _byteswap_ushort
+#define fdx_swap32 _byteswap_ulong
+#define fdx_swap64 _byteswap_uint64
 #define fdx_fetch_add(place, n) _InterlockedExchangeAdd64((volatile __int64 *)(place), (n))
 static inline int fdx_mul_overflows(int64_t a, int64_t b, int64_t *out) {
   *out = (int64_t)((uint64_t)a * (uint64_t)b);
@@ -19,6 +22,9 @@ static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
 }
 #else
 #define FDX_THREAD_LOCAL __thread
+#define fdx_swap16 __builtin_bswap16
+#define fdx_swap32 __builtin_bswap32
+#define fdx_swap64 __builtin_bswap64
 #define fdx_fetch_add(place, n) __atomic_fetch_add((place), (n), __ATOMIC_ACQ_REL)
 #define fdx_mul_overflows(a, b, out) __builtin_mul_overflow((int64_t)(a), (int64_t)(b), (out))
 #define fdx_add_overflows(a, b, out) __builtin_add_overflow((int64_t)(a), (int64_t)(b), (out))

@@ -1,5 +1,5 @@
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "portable.h" nogil:
@@ -8,3 +8,6 @@ cdef extern from "portable.h" nogil:
     int64_t fetch_add "fdx_fetch_add"(int64_t* place, int64_t amount)
     void decref_anywhere "fdx_decref_anywhere"(PyObject* reference)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject* reference)
+    uint16_t swap16 "fdx_swap16"(uint16_t value)
+    uint32_t swap32 "fdx_swap32"(uint32_t value)
+    uint64_t swap64 "fdx_swap64"(uint64_t value)

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, element_bits
-from fdx.core.host cimport allocate_host, blank_like, raw_ndarray
+from fdx.core.host cimport allocate_host, as_ndarray, blank_like
 from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, SCATTERED
 from fdx.core.tensor cimport Tensor, describe, new_tensor
 
@@ -35,6 +35,10 @@ cdef Tensor paired_view(Tensor tensor):
     describe(pairs, &view, tensor.layout.traits & (READ_ONLY | COPIED))
     pairs.ready = tensor.ready
     return pairs
+
+
+cdef object byte_array(Tensor tensor):
+    return as_ndarray(tensor, np.dtype(np.uint8))
 
 
 cdef Tensor new_host_tensor(DLTensor wanted, int traits):
@@ -103,7 +107,7 @@ cdef Tensor unpack_pairs(Tensor tensor):
     wanted.ndim, wanted.shape, wanted.dtype.lanes = max(wanted.ndim, 1), shape, 1
     shape[wanted.ndim - 1] *= 2
     cdef Tensor padded = new_host_tensor(wanted, PADDED)
-    pairs, values = raw_ndarray(tensor), raw_ndarray(padded)
+    pairs, values = byte_array(tensor), byte_array(padded)
     np.bitwise_and(pairs, 15, out=values[..., 0::2])
     np.right_shift(pairs, 4, out=values[..., 1::2])
     return padded
@@ -115,7 +119,7 @@ cdef Tensor pack(Tensor tensor):
     cdef Tensor source = tensor
     if tensor.layout.traits & SCATTERED:
         source = new_host_tensor(tensor.dl, PADDED)
-        raw_ndarray(source)[...] = raw_ndarray(tensor)
+        byte_array(source)[...] = byte_array(tensor)
     cdef const uint8_t* values = <uint8_t*>source.dl.data
     cdef uint8_t* out = <uint8_t*>packed.dl.data
     cdef int bits = element_bits(tensor.dl.dtype), filled = 0

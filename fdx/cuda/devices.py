@@ -76,7 +76,7 @@ def _describe(ordinal: int) -> DeviceInfo:
     major, minor = (
         bindings.call(
             "cuDeviceGetAttribute",
-            cuda.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"],
+            getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
             device,
         )
         for part in ("MAJOR", "MINOR")

@@ -12,6 +12,7 @@ from fdx.cuda.handover cimport guard
 from fdx.cuda.streams cimport refuse_in_capture
 
 from fdx.cuda import bindings
+from fdx.errors import DeviceMemoryError
 
 cdef enum:
     MEMORY_TYPE = 2  # CUpointer_attribute
@@ -110,6 +111,8 @@ cdef int allocate_gpu(Tensor blank, Stream stream) except -1:
     cdef void* address = NULL
     cdef int status
     cdef Scope scope
+    if nbytes > <size_t>gpu.total_bytes:  # The pool would take all it can get before it failed.
+        raise DeviceMemoryError(f"cannot allocate {nbytes} bytes; cuda:{gpu.index} is smaller")
     if nbytes:
         enter(gpu, &scope)
         try:

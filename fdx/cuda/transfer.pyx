@@ -4,170 +4,196 @@ The bus moves pinned memory several times faster than one thread can fill it, so
 a lane of two buffers, and fills one while the other travels.
 """
 
-cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from fdx.core.layout cimport on_gpu
+from fdx.core.gather cimport Gather, gather_bytes, plan_gather
+from fdx.core.layout cimport SWAPPED, is_dense, on_gpu
 from fdx.core.portable cimport fetch_add
 from fdx.core.stream cimport LEGACY_STREAM, PER_THREAD_STREAM, Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
-from fdx.cuda.driver cimport Gpu, Handle, Scope, api, check, enter, gpu_at, leave, take_event
+from fdx.core.workers cimport max_workers, run_shared
+from fdx.cuda.driver cimport (
+    Gpu, Handle, Scope, api, check, enter, enter_nogil, gpu_at, leave, take_event,
+)
 from fdx.cuda.memory cimport PINNED, memory_kind
 from fdx.cuda.streams cimport refuse_in_capture, wait_on_host
 
-from fdx.core.workers import MAX_WORKERS, share_work
+from time import sleep
+
 from fdx.cuda import bindings
 
 cdef enum:
     BUFFER_BYTES = 4 << 20
     MAX_LANES = 16  # With two buffers each, 128 MiB.
     PORTABLE = 1  # Pinned for every GPU.
+    MIN_CHUNK = 1 << 19  # A smaller one spends more time in the driver than in memcpy.
+    FEW_LANES = 8  # More contend in the driver, and pay off only in a huge transfer.
+    HUGE_TRANSFER = 128 << 20
 
-TUNING = {"per_worker": 1 << 20, "min_chunk": 1 << 18, "workers": MAX_WORKERS}
+cdef struct Lane:
+    bint taken  # Changed only with the GIL.
+    char* buffers[2]
+    Handle events[2]  # Each follows the last use of its buffer by the GPU.
+    int gpu  # The events belong to its context.
+    int turn
+
+cdef struct Job:
+    bint upward
+    Gather* host_source
+    char* host_target
+    char* device_data
+    Handle context
+    Handle stream
+    int64_t nbytes
+    int64_t chunk
+    int64_t cursor
+    Lane* lanes[MAX_LANES]
+    int statuses[MAX_LANES]
+
+cdef Lane lanes[MAX_LANES]
 
 
-@cython.final
-cdef class Lane:
-    cdef char* buffers[2]
-    cdef Handle events[2]  # Each follows the last use of its buffer by the GPU.
-    cdef Gpu gpu  # The events belong to its context.
-    cdef int turn
+cdef int take_lanes(Job* job, int wanted) except -1:
+    """Take up to `wanted`, waiting only if every lane is in use. Return how many."""
+    cdef int index, count = 0
+    while True:
+        for index in range(MAX_LANES):
+            if count < wanted and not lanes[index].taken:
+                lanes[index].taken = True
+                job.lanes[count], job.statuses[count] = &lanes[index], 0
+                count += 1
+        if count:
+            return count
+        sleep(0.0002)
 
 
-cdef list idle_lanes = []
-cdef object permits = None  # One for each lane that is not in use.
-
-
-cdef int start_lanes() except -1:
-    global permits
-    from queue import SimpleQueue  # Slow to import.
-    queue = SimpleQueue()
-    for _ in range(MAX_LANES):
-        queue.put(None)
-    if permits is None:
-        permits = queue
-    return 0
-
-
-cdef int fit_lane(Lane lane, Gpu gpu) except -1:
+cdef int fit_lane(Lane* lane, Gpu gpu) except -1:
     """Call within a scope."""
     cdef int side
     if lane.buffers[0] == NULL:
         address = bindings.call("cuMemHostAlloc", 2 * BUFFER_BYTES, PORTABLE)
         lane.buffers[0] = <char*><uintptr_t>int(address)
         lane.buffers[1] = lane.buffers[0] + BUFFER_BYTES
-    if lane.gpu is not None:
-        for side in range(2):
+    for side in range(2):
+        if lane.events[side] and lane.gpu != gpu.index:
             with nogil:
                 api.sync_event(lane.events[side])
-            lane.gpu.spare_events.append(lane.events[side])
-        lane.gpu = None
-    lane.events[0], lane.events[1] = take_event(gpu), take_event(gpu)
-    lane.gpu = gpu
+            gpu_at(lane.gpu).spare_events.append(lane.events[side])
+            lane.events[side] = 0
+    lane.gpu = gpu.index
+    for side in range(2):
+        if not lane.events[side]:
+            lane.events[side] = take_event(gpu)
     return 0
 
 
-@cython.final
-cdef class Job:
-    cdef Tensor target, source  # Held for as long as any thread may touch them.
-    cdef Gpu gpu
-    cdef Handle stream
-    cdef int64_t nbytes, chunk, cursor
+cdef inline int64_t claim(Job* job, int64_t* start) noexcept nogil:
+    """Take the next chunk, and return its length."""
+    start[0] = fetch_add(&job.cursor, job.chunk)
+    return max(0, min(job.chunk, job.nbytes - start[0]))
 
-    def __call__(self):
-        """Move chunks until none is left."""
-        cdef bint upward = on_gpu(self.target.dl.device)
-        cdef Lane lane = None
-        cdef Scope scope
-        cdef int status
-        permits.get()
-        try:
-            lane = idle_lanes.pop() if idle_lanes else Lane.__new__(Lane)
-            enter(self.gpu, &scope)
-            try:
-                if lane.gpu is not self.gpu:
-                    fit_lane(lane, self.gpu)
-                with nogil:
-                    status = self.upload(lane) if upward else self.download(lane)
-            finally:
-                leave(&scope)
-        finally:
-            if lane is not None:
-                idle_lanes.append(lane)
-            permits.put(None)
-        check(status, "copy between the host and the GPU")
 
-    cdef int64_t claim(self, int64_t* start) noexcept nogil:
-        """Take the next chunk, and return its length."""
-        start[0] = fetch_add(&self.cursor, self.chunk)
-        return max(0, min(self.chunk, self.nbytes - start[0]))
+cdef inline int send(Job* job, Lane* lane, char* to, char* source, int64_t length) noexcept nogil:
+    return (
+        api.copy(to, source, length, job.stream)
+        or api.record_event(lane.events[lane.turn], job.stream)
+    )
 
-    cdef int upload(self, Lane lane) noexcept nogil:
-        cdef int64_t start, length = self.claim(&start)
-        cdef int status = 0, side
-        while length and not status:
-            side = lane.turn = 1 - lane.turn
-            status = api.sync_event(lane.events[side])
-            if status:
-                break
-            memcpy(lane.buffers[side], <char*>self.source.dl.data + start, length)
-            status = self.send(<char*>self.target.dl.data + start, lane.buffers[side], length, lane)
-            length = self.claim(&start)
-        return status
 
-    cdef int download(self, Lane lane) noexcept nogil:
-        cdef int64_t start, length, offset = 0, arriving = 0
-        cdef int status = 0, side
-        while not status:
-            side = lane.turn = 1 - lane.turn
-            length = self.claim(&start)
-            if length:
-                status = api.sync_event(lane.events[side]) or self.send(
-                    lane.buffers[side], <char*>self.source.dl.data + start, length, lane
-                )
-            if arriving and not status:
-                status = api.sync_event(lane.events[1 - side])
-                memcpy(<char*>self.target.dl.data + offset, lane.buffers[1 - side], arriving)
-            if not length:
-                break
-            offset, arriving = start, length
-        return status
+cdef int upload(Job* job, Lane* lane) noexcept nogil:
+    cdef int64_t start, length = claim(job, &start)
+    cdef int status = 0
+    while length and not status:
+        lane.turn = 1 - lane.turn
+        status = api.sync_event(lane.events[lane.turn])
+        if not status:
+            gather_bytes(job.host_source, lane.buffers[lane.turn], start, length)
+            status = send(job, lane, job.device_data + start, lane.buffers[lane.turn], length)
+        length = claim(job, &start)
+    return status
 
-    cdef int send(self, char* target, char* source, int64_t length, Lane lane) noexcept nogil:
-        return (
-            api.copy(target, source, length, self.stream)
-            or api.record_event(lane.events[lane.turn], self.stream)
-        )
+
+cdef int download(Job* job, Lane* lane) noexcept nogil:
+    cdef int64_t start, length, offset = 0, arriving = 0
+    cdef int status = 0
+    while not status:
+        lane.turn = 1 - lane.turn
+        length = claim(job, &start)
+        if length:
+            status = api.sync_event(lane.events[lane.turn]) or send(
+                job, lane, lane.buffers[lane.turn], job.device_data + start, length
+            )
+        if arriving and not status:
+            status = api.sync_event(lane.events[1 - lane.turn])
+            memcpy(job.host_target + offset, lane.buffers[1 - lane.turn], arriving)
+        if not length:
+            break
+        offset, arriving = start, length
+    return status
+
+
+cdef void move_chunks(void* pointer, int worker) noexcept nogil:
+    cdef Job* job = <Job*>pointer
+    cdef Lane* lane = job.lanes[worker]
+    cdef Scope scope
+    cdef int status = enter_nogil(job.context, &scope)
+    if status == 0:
+        status = upload(job, lane) if job.upward else download(job, lane)
+        leave(&scope)
+    if status:
+        job.statuses[worker] = status
+
+
+cdef int run_staged(Job* job, Gpu gpu) except -1:
+    cdef int worker, workers = min(max(job.nbytes // MIN_CHUNK, 1), <int64_t>max_workers)
+    workers = take_lanes(job, workers if job.nbytes >= HUGE_TRANSFER else min(workers, FEW_LANES))
+    job.chunk = min(max(job.nbytes // (2 * workers), MIN_CHUNK), <int64_t>BUFFER_BYTES) & ~4095
+    try:
+        for worker in range(workers):
+            fit_lane(job.lanes[worker], gpu)
+        if workers > 1 and job.stream == PER_THREAD_STREAM:
+            job.stream = LEGACY_STREAM  # Other threads cannot name it, but this waits for it.
+        with nogil:
+            run_shared(move_chunks, job, workers)
+    finally:
+        for worker in range(workers):
+            job.lanes[worker].taken = False
+    for worker in range(workers):
+        check(job.statuses[worker], "copy between the host and the GPU")
+    return 0
 
 
 cdef int transfer(Tensor target, Tensor source, Stream stream) except -1:
-    """Copy between two dense tensors of one layout, of which one is on the stream's GPU.
+    """Fill blank_like(source) across the bus. A source on the GPU must be dense.
 
     On return the host's side is done with. An upload is ready on `stream`.
     """
-    cdef Job job = Job.__new__(Job)
+    cdef Gpu gpu = gpu_at(stream.device)
+    cdef Gather plan
     cdef Scope scope
-    job.target, job.source, job.nbytes = target, source, byte_count(source)
-    job.gpu, job.stream = gpu_at(stream.device), handle_here(stream)
+    cdef Job job
+    job.upward, job.nbytes, job.cursor = on_gpu(target.dl.device), byte_count(source), 0
+    job.context, job.stream = gpu.context, handle_here(stream)
+    job.device_data = <char*>(target.dl.data if job.upward else source.dl.data)
+    job.host_source, job.host_target = &plan, <char*>target.dl.data
     if job.nbytes == 0:
         return 0
-    if permits is None:
-        start_lanes()
-    cdef int64_t workers = max(1, min(job.nbytes // TUNING["per_worker"], TUNING["workers"]))
-    enter(job.gpu, &scope)
+    enter(gpu, &scope)
     try:
         refuse_in_capture(stream, "copy between the host and the GPU")
-        if workers > 1 and not on_gpu(source.dl.device) and memory_kind(source) == PINNED:
-            check(api.copy(target.dl.data, source.dl.data, job.nbytes, job.stream), "upload")
-            return wait_on_host(stream, stream.device)
+        if job.upward:
+            if job.nbytes > MIN_CHUNK and needs_no_staging(source):
+                check(api.copy(job.device_data, source.dl.data, job.nbytes, job.stream), "upload")
+                return wait_on_host(stream, stream.device)
+            plan_gather(&plan, source, False)
+        return run_staged(&job, gpu)
     finally:
         leave(&scope)
-    job.chunk = min(max(job.nbytes // (4 * workers), TUNING["min_chunk"]), BUFFER_BYTES) & ~4095
-    if workers == 1:
-        job()
-        return 0
-    if job.stream == PER_THREAD_STREAM:
-        job.stream = LEGACY_STREAM  # Other threads cannot name it, but this waits for it.
-    share_work(job, workers)
-    return 0
+
+
+cdef bint needs_no_staging(Tensor source) except -1:
+    return (
+        is_dense(&source.dl, &source.layout) and not source.layout.traits & SWAPPED
+        and memory_kind(source) == PINNED
+    )

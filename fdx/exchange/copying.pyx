@@ -26,7 +26,7 @@ cdef object deliver_copy(Tensor tensor, Request* request, Route* route):
     # Rare rearrangements of bits and bytes are written for the host alone.
     if (
         route.causes & (PACKED | PADDED | REPACK | CONSUMER_COPIES)
-        or tensor.layout.traits & SWAPPED
+        or tensor.layout.traits & SWAPPED and on_gpu(tensor.dl.device)
         or tensor.layout.traits & PACKED and not is_dense(&tensor.dl, &tensor.layout)
     ):
         tensor, fresh = rearrange(mirror_on_host(tensor), &consumer.accepts), True
@@ -99,8 +99,6 @@ cdef object copy_to_gpu(Tensor source, Request* request, int index):
         stream = own_stream(source) if local else legacy_stream(index)
     if from_gpu and not local:
         source = densify(source, own_stream(source))
-    elif not from_gpu and not is_dense(&source.dl, &source.layout):
-        source = copy_on_host(source)
 
     cdef Tensor copy = blank_like(source, device)
     array = consumer.allocate(copy)

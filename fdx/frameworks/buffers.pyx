@@ -33,7 +33,10 @@ if sys.byteorder == "big":
 @cython.final
 cdef class BufferReader(Reader):
     cdef Tensor read(self, object array, Request* request):
-        return read_buffer(array)
+        try:
+            return read_buffer(array)
+        except Exception as error:
+            raise producer_failure(array, error)
 
 
 cdef Tensor read_buffer(object array):
@@ -44,9 +47,9 @@ cdef Tensor read_buffer(object array):
         raise MemoryError()
     try:
         PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
-    except Exception as error:
+    except BaseException:
         PyMem_Free(buffer)
-        raise producer_failure(array, error)
+        raise
     tensor.releaser, tensor.resource = release_buffer, buffer
     cdef DLTensor view = DLTensor(
         buffer.buf, DLDevice(kDLCPU, 0), buffer.ndim, DLDataType(0, 0, 0),
@@ -66,25 +69,25 @@ cdef void release_buffer(void* buffer) noexcept:
 
 cdef int read_format(const char* text, Py_ssize_t itemsize, DLDataType* out) except -1:
     """Return SWAPPED or 0. The size is the buffer's, since ctypes gives "<l" eight bytes."""
-    cdef const char* code = text + 1 if text[0] and strchr("@=<>!", text[0]) else text
-    cdef bint single = code[0] and not code[1]
+    cdef const char* code = text + 1 if text[0] in b"@=<>!" else text
+    cdef char letter = code[0] if code[0] and not code[1] else 0
     out.bits, out.lanes = min(itemsize, 16) * 8, 1
-    if single and strchr("bhilqn", code[0]):
+    if letter in b"bhilqn":
         out.code = kDLInt
-    elif single and strchr("BHILQNc", code[0]):
+    elif letter in b"BHILQNc":
         out.code = kDLUInt
-    elif single and strchr("efd", code[0]):
+    elif letter in b"efd":
         out.code = kDLFloat
-    elif single and code[0] == b"?":
+    elif letter == b"?":
         out.code = kDLBool
-    elif not strcmp(code, "Zf") or not strcmp(code, "Zd") or single and strchr("FD", code[0]):
+    elif letter in b"FD" or not strcmp(code, "Zf") or not strcmp(code, "Zd"):
         out.code = kDLComplex
     else:
         raise UnsupportedDTypeError(
             f"buffer format {text.decode(errors='replace')!r} has no DLPack equivalent; "
             "cast the memoryview, or pick one numeric field with NumPy"
         )
-    return SWAPPED if itemsize > 1 and strchr(FOREIGN_ORDERS, text[0]) else 0
+    return SWAPPED if code != text and itemsize > 1 and strchr(FOREIGN_ORDERS, text[0]) else 0
 
 
 @cython.final

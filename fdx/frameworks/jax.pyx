@@ -1,12 +1,11 @@
 """JAX, whose arrays are immutable although its capsules cannot say so."""
 
 cimport cython
-cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
 from fdx.core.capsules cimport take_capsule
-from fdx.core.dtypes cimport as_dtype, numpy_dtype_at, rows_named
+from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, as_dtype, numpy_dtype_at, rows_named
 from fdx.core.export cimport Export, export_capsule
 from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
@@ -24,23 +23,18 @@ from functools import partial
 import jax
 import numpy as np
 
-from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
+from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES, SUBBYTE_NAMES
 from fdx.errors import (
     HiddenMeaningError, ProducerError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
 )
 from fdx.frameworks.jax_internals import choose_routes
 
-cnp.import_array()
-
-cdef enum:
-    FIRST_USER_DTYPE = 256
-
 cdef object export_array, import_capsule
 export_array, import_capsule = choose_routes()
 cdef object config = jax.config
-cdef tuple SUBBYTE_INTEGERS = ("int2", "int4", "uint2", "uint4")
 cdef dict jax_devices = {}
 cdef dict import_streams = {}
+cdef dict working_dtypes = {}
 
 
 @cython.final
@@ -51,11 +45,13 @@ cdef class Jax(Framework):
     def __init__(self):
         self.name = "jax"
         self.all_on_cpu = jax.default_backend() == "cpu"
-        self.accepts.copied_dtypes = rows_named(offered(("float4_e2m1fn", *SUBBYTE_INTEGERS)))
+        self.accepts.copied_dtypes = rows_named(offered(SUBBYTE_NAMES))
         self.accepts.dtypes = self.accepts.copied_dtypes | rows_named(
             offered((*NUMPY_NAMES, *FLOAT8_NAMES, "bfloat16"))
         )
-        self.accepts.conditional_dtypes = rows_named(("int64", "uint64", "float64", "complex128"))
+        self.accepts.conditional_dtypes = self.accepts.copied_dtypes | rows_named(
+            ("int64", "uint64", "float64", "complex128")
+        )
         self.accepts.traits = READ_ONLY | PADDED
         self.accepts.host = self.accepts.gpu = True
         self.accepts.host_alignment, self.accepts.gpu_alignment = 64, 16
@@ -68,11 +64,10 @@ cdef class Jax(Framework):
             )
         # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
         if self.all_on_cpu or not array.is_deleted() and array.platform() == "cpu":
-            if (<cnp.dtype>array.dtype).type_num < FIRST_USER_DTYPE:
-                try:
-                    return read_buffer(array)
-                except ProducerError:
-                    pass
+            try:
+                return read_buffer(array)
+            except (BufferError, ValueError):
+                pass
         cdef Tensor tensor = self.read_capsule(array, request)
         tensor.layout.traits |= READ_ONLY
         return tensor
@@ -84,7 +79,7 @@ cdef class Jax(Framework):
             raise ProducerError("this JAX array was deleted or donated, and has no values")
         try:
             if len(array.sharding.device_set) > 1:
-                return self.defer_to_numpy(array, "it is sharded over several devices")
+                return self.defer_to(np.asarray, array, "it is sharded over several devices")
             if array.platform() != "cpu":
                 read_device(array.__dlpack_device__(), &device)
                 if device.device_type != kDLCUDA:
@@ -92,21 +87,21 @@ cdef class Jax(Framework):
                 stream = stream_for_producer(request, device)
             capsule = export_array(array, None if stream is None else stream.handle)
         except (RuntimeError, ValueError) as error:
-            if array.dtype.name in SUBBYTE_INTEGERS:
-                return self.defer_to_numpy(array, f"JAX does not export {array.dtype}")
+            if array.dtype.name in SUBBYTE_NAMES:
+                return self.defer_to(np.array, array, f"JAX does not export {array.dtype}")
             raise producer_failure(array, error)
         cdef Tensor tensor = take_capsule(capsule)
         if stream is not None and not request.dry_run:
             guard(tensor, stream)
         return tensor
 
-    cdef Tensor defer_to_numpy(self, object array, str reason):
+    cdef Tensor defer_to(self, object fetch, object array, str reason):
         cdef int64_t shape[MAX_AXES]
         cdef DLTensor view
         view.ndim, view.shape = read_axes(array.shape, "shape", shape), shape
         view.dtype = as_dtype(array.dtype).dl
         self.device_of(array, &view.device)
-        return defer(&view, reason, partial(np.asarray, array))
+        return defer(&view, reason, partial(fetch, array))
 
     cdef bint is_native(self, object array) except -1:
         if type(array) is not self.concrete_type:
@@ -121,7 +116,11 @@ cdef class Jax(Framework):
         return read_device(min(array.devices(), key=device_order), out)
 
     cdef int check_dtype(self, Tensor tensor) except -1:
-        if not config.jax_enable_x64:
+        cdef int row = FLOAT4_ROW if tensor.layout.row == FLOAT4_PAIR_ROW else tensor.layout.row
+        if tensor.dl.dtype.bits < 8:
+            if not round_trips(row):
+                raise UnsupportedDTypeError(f"this JAX cannot hold {tensor.dtype}; widen it first")
+        elif not config.jax_enable_x64:
             raise UnsupportedDTypeError(
                 f"JAX would narrow {tensor.dtype} to 32 bits; call "
                 'jax.config.update("jax_enable_x64", True), or convert the array yourself'
@@ -139,8 +138,7 @@ cdef class Jax(Framework):
     cdef object build(self, Tensor tensor, DLDevice device):
         target = jax_device(device)
         if tensor.layout.traits & PADDED or tensor.layout.size == 0:
-            with jax.ensure_compile_time_eval():
-                return jax.device_put(as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)), target)
+            return put_on(target, as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)))
         stream = self.current_stream(device.device_id).handle if on_gpu(device) else None
         cdef Export* export = export_bare(tensor, 0, True)
         cdef DLTensor* view = &export.managed.legacy.dl_tensor
@@ -148,6 +146,24 @@ cdef class Jax(Framework):
         if not tensor.layout.traits & SCATTERED:
             fill_row_major(view.ndim, view.shape, view.strides)  # Also on axes of extent 1.
         return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
+
+
+cdef object put_on(object device, object values):
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(values, device)
+
+
+cdef bint round_trips(int row) except -1:
+    """JAX names some sub-byte types that its backends cannot hold, or give back altered."""
+    if row not in working_dtypes:
+        values = np.array([1, 0, 1], np.uint8).view(numpy_dtype_at(row))
+        try:
+            array = put_on(jax.local_devices()[0], values)
+            with jax.ensure_compile_time_eval():
+                working_dtypes[row] = np.asarray(array.copy()).tobytes() == values.tobytes()
+        except (RuntimeError, TypeError, ValueError):
+            working_dtypes[row] = False
+    return working_dtypes[row]
 
 
 def device_order(device):

@@ -9,8 +9,9 @@ from fdx.core.capsules cimport take_capsule
 from fdx.core.dtypes cimport dtype_at, rows_named
 from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport axes_tuple, is_addressable
-from fdx.core.stream cimport Stream, new_stream
+from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device, view_of
+from fdx.frameworks cimport torch_constructors as constructors
 from fdx.frameworks cimport torch_internals as internals
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, defer
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
@@ -41,6 +42,7 @@ cdef dict pooled_streams = {}
 @cython.final
 cdef class Torch(Framework):
     cdef bint cuda_started
+    cdef Stream last_stream
 
     def __init__(self):
         self.name = "torch"
@@ -97,6 +99,10 @@ cdef class Torch(Framework):
 
     cpdef Stream current_stream(self, int device):
         cdef void* pointer = NULL
+        if self.last_stream is not None and self.last_stream.device == device:
+            table.current_work_stream(kDLCUDA, device, &pointer)
+            if self.last_stream.handle == (<uintptr_t>pointer or LEGACY_STREAM):
+                return self.last_stream
         self.start_cuda()
         if device not in gpu_devices:
             if device >= torch.cuda.device_count():
@@ -106,6 +112,7 @@ cdef class Torch(Framework):
             table.current_work_stream(kDLCUDA, device, &pointer)
             stream = pooled_streams.get((device, <uintptr_t>pointer))
             if stream is not None:
+                self.last_stream = stream
                 return stream
         current = torch.cuda.current_stream(device)
         handle = current.cuda_stream
@@ -124,6 +131,8 @@ cdef class Torch(Framework):
         return array
 
     cdef object build(self, Tensor tensor, DLDevice device):
+        if constructors.enabled and tensor.layout.size:
+            return constructors.construct(tensor, device)
         cdef Export* export = export_bare(tensor, 0, table == NULL)
         cdef void* result = NULL
         if device.device_type == kDLCPU:

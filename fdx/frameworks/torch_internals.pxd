@@ -1,10 +1,64 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int8_t, int64_t, uint16_t, uint64_t
+
 from fdx.core.tensor cimport Tensor
 
 
+cdef extern from *:
+    const int64_t WEAK_ONE "((int64_t)1 << 32)"
+    const int64_t ONE_OWNER "((int64_t)1 << 32 | 1)"
+
+ctypedef void (*Method)(void*) noexcept
+
+cdef enum:
+    INLINE_AXES = 5
+
+cdef struct StorageImpl:
+    Method* methods
+    int64_t counts  # Bit 63: it has a Python object. Then the weak count, then the strong one.
+    char* data
+    void* deleter
+    void* context
+    int64_t device
+    int64_t nbytes
+    char symbolic
+    char resizable
+    char received_cuda
+    char needs_care  # Copy-on-write, or access that throws.
+
+cdef struct TensorImpl:
+    Method* methods
+    int64_t counts
+    StorageImpl* storage
+    void* autograd
+    void* extra
+    void* version
+    void* python[2]  # One or two words, by version. The last is the Python object.
+
+cdef struct Geometry:  # What follows `python`.
+    int64_t ndim
+    int64_t axes[2 * INLINE_AXES]  # With more axes than fit, a pointer to them.
+    int64_t offset
+    int64_t numel
+    uint16_t dtype
+    int8_t device_type
+    int8_t device_index
+    uint64_t keys
+
 cdef bint enabled
+cdef int python_words
 
 cdef Tensor read_plain(object array, bint lock)
 cdef bint has_autograd_state(object array) noexcept
 cdef bint is_heap_memory(object array) noexcept
 cdef int hold_storage(Tensor tensor, object array, bint lock) except -1
 cdef int learn(object array, Tensor tensor) except -1
+cdef void release_target(void* pointer) noexcept
+
+
+cdef inline TensorImpl* impl_of(object array) noexcept:
+    return (<TensorImpl**>(<char*><void*>array + sizeof(PyObject)))[0]
+
+
+cdef inline Geometry* geometry_of(TensorImpl* impl, int words) noexcept:
+    return <Geometry*>&impl.python[words]

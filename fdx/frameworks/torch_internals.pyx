@@ -6,7 +6,7 @@ a combination is read here only after the public route has found one like it to 
 and both routes have described it alike.
 """
 
-from libc.stdint cimport int8_t, int64_t, uint16_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport element_bytes
@@ -19,10 +19,7 @@ import torch
 
 from fdx.core.shortcuts import SHORTCUTS_ALLOWED
 
-ctypedef void (*Method)(void*) noexcept
-
 cdef enum:
-    INLINE_AXES = 5
     MAX_KEY_SETS = 8
     MAX_DTYPES = 128
     DELETE = 1  # Slots in the virtual table of intrusive_ptr_target.
@@ -30,40 +27,6 @@ cdef enum:
     INCREF_PYOBJECT = 3
     DECREF_PYOBJECT = 4
 
-cdef struct StorageImpl:
-    Method* methods
-    int64_t counts  # Bit 63: it has a Python object. Then the weak count, then the strong one.
-    char* data
-    void* deleter
-    void* context
-    int64_t device
-    int64_t nbytes
-    char symbolic
-    char resizable
-    char received_cuda
-    char needs_care  # Copy-on-write, or access that throws.
-
-cdef struct TensorImpl:
-    Method* methods
-    int64_t counts
-    StorageImpl* storage
-    void* autograd
-    void* extra
-    void* version
-    void* python[2]  # One or two words, by version. The last is the Python object.
-
-cdef struct Geometry:  # What follows `python`.
-    int64_t ndim
-    int64_t axes[2 * INLINE_AXES]  # With more axes than fit, a pointer to them.
-    int64_t offset
-    int64_t numel
-    uint16_t dtype
-    int8_t device_type
-    int8_t device_index
-    uint64_t keys
-
-cdef int64_t WEAK_ONE = <int64_t>1 << 32
-cdef int python_words
 cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
 cdef int plain_count = 0
@@ -72,19 +35,8 @@ cdef void* heap_deleter
 cdef dict locked_gpu_storages = {}
 
 
-cdef inline TensorImpl* impl_of(object array) noexcept:
-    return (<TensorImpl**>(<char*><void*>array + sizeof(void*) * header_words))[0]
-
-
-cdef int header_words = object.__basicsize__ // sizeof(void*)
-
-
-cdef inline Geometry* geometry_of(TensorImpl* impl) noexcept:
-    return <Geometry*>&impl.python[python_words]
-
-
 cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) noexcept:
-    cdef Geometry* geometry = geometry_of(impl)
+    cdef Geometry* geometry = geometry_of(impl, python_words)
     view.ndim, view.dtype, view.byte_offset = geometry.ndim, dtype, 0
     view.data = impl.storage.data
     if view.data != NULL:
@@ -101,7 +53,7 @@ cdef Tensor read_plain(object array, bint lock):
     # Allocating can run other threads, so it comes before the first look at the tensor.
     cdef Tensor tensor = new_tensor(None)
     cdef TensorImpl* impl = impl_of(array)
-    cdef Geometry* geometry = geometry_of(impl)
+    cdef Geometry* geometry = geometry_of(impl, python_words)
     cdef DLTensor view
     cdef int known
     for known in range(plain_count):
@@ -142,7 +94,7 @@ cdef int hold_storage(Tensor tensor, object array, bint lock) except -1:
     cdef int64_t before = fetch_add(&storage.counts, 1)
     if before < 0 and before & (WEAK_ONE - 1) == 1:
         storage.methods[INCREF_PYOBJECT](storage)
-    tensor.releaser, tensor.resource = release_storage, storage
+    tensor.releaser, tensor.resource = release_target, storage
     if not lock:
         return 0
     if tensor.dl.device.device_type == kDLCUDA:
@@ -162,10 +114,11 @@ cdef void unlock_storage(void* pointer) noexcept:
         locked_gpu_storages[key] = holders
     else:
         (<StorageImpl*>pointer).resizable = True
-    release_storage(pointer)
+    release_target(pointer)
 
 
-cdef void release_storage(void* pointer) noexcept:
+cdef void release_target(void* pointer) noexcept:
+    """Drop a strong reference to a StorageImpl or a TensorImpl, which begin alike."""
     cdef StorageImpl* storage = <StorageImpl*>pointer
     cdef int64_t after = fetch_add(&storage.counts, -1) - 1
     cdef int64_t strong = after & (WEAK_ONE - 1)
@@ -181,7 +134,7 @@ cdef void release_storage(void* pointer) noexcept:
 cdef int learn(object array, Tensor tensor) except -1:
     """Note the kind of a tensor that the public route found plain, and described as `tensor`."""
     global plain_count
-    cdef Geometry* geometry = geometry_of(impl_of(array))
+    cdef Geometry* geometry = geometry_of(impl_of(array), python_words)
     cdef DLDevice device = tensor.dl.device
     cdef DLTensor view
     cdef int axis
@@ -212,7 +165,7 @@ cdef bint layouts_match() except -1:
     if <uintptr_t>impl != probe._cdata or <uintptr_t>impl.storage != public._cdata:
         return False
     python_words = 1 if impl.python[0] == <void*>probe else 2
-    cdef Geometry* geometry = geometry_of(impl)
+    cdef Geometry* geometry = geometry_of(impl, python_words)
     cdef StorageImpl* storage = impl.storage
     heap_deleter = storage.deleter
     found = (

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import pickle
+import platform
 import weakref
 
 import numpy as np
@@ -16,10 +18,12 @@ torch = pytest.importorskip("torch")
 
 
 def test_the_shortcut_is_on_where_it_should_be():
-    from fdx.frameworks import torch_internals
+    from fdx.frameworks import torch_constructors, torch_internals
 
     known = "2.10" <= torch.__version__ < "2.15"
     assert bool(torch_internals.ENABLED) == (known and SHORTCUTS_ALLOWED)
+    usual_abi = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    assert bool(torch_constructors.ENABLED) == (torch_internals.ENABLED and usual_abi)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -215,3 +219,20 @@ def test_complex128_at_eight_bytes_is_copied():
     array[:] = 1j
     assert "aligned to the 16 bytes" in fdx.plan(array, "torch").reason
     assert fdx.to_torch(array).sum() == 4j
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3), (2, 1, 3, 2), (2, 2, 1, 1, 2), (2,) * 7])
+def test_a_result_behaves_like_torchs_own(shape):
+    for array in (np.ones(shape, "f4"), np.ones(shape, "f4").T):
+        ours, theirs = fdx.to_torch(array), torch.from_numpy(array)
+        for form in (torch.contiguous_format, torch.channels_last, torch.channels_last_3d):
+            assert ours.is_contiguous(memory_format=form) == theirs.is_contiguous(
+                memory_format=form
+            )
+        assert (ours + 1).stride() == (theirs + 1).stride()
+        assert ours.add_(1)._version == 1
+        (ours.requires_grad_() ** 2).sum().backward()
+        assert torch.equal(ours.grad, 2 * theirs)
+        assert torch.equal(pickle.loads(pickle.dumps(ours)), theirs)
+    with torch.inference_mode():
+        assert fdx.to_torch(array).is_inference()

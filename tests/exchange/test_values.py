@@ -53,8 +53,6 @@ def check_all_modes(source, target, expected):
 def has_dtype(place, values):
     if place.startswith("torch") and values.dtype.name == "float4_e2m1fn":
         return True
-    if place.startswith("jax") and values.dtype.name in ("int1", "uint1", "float6_e2m3fn"):
-        return False
     return place.startswith("fdx") or make_array(place, values) is not None
 
 

@@ -136,7 +136,11 @@ def test_torch_waits_for_jax(torch, jax, streams):
     def race(to, n):
         return to(slow(jax.numpy.full(N, n, "f4")))[-1].item()
 
-    assert count_wrong(lambda n: race(lambda a: fdx.to_torch(a, allow_readonly=True), n)) == 0
+    def unordered(array):
+        address = array.unsafe_buffer_pointer()
+        return unordered_to_torch(fdx.from_pointer(address, N, "f4", device="cuda", owner=array))
+
+    assert_race_is_won(race, lambda array: fdx.to_torch(array, allow_readonly=True), unordered)
     assert count_wrong(lambda n: race(fdx.to_torch, n), 200) == 0
 
 
@@ -188,13 +192,16 @@ def test_cupy_does_not_reuse_a_block_under_torch(cupy, streams, drop):
 def test_torch_does_not_reuse_a_block_under_jax(torch, jax, streams):
     slow = slow_jax_sum(jax)
 
-    def race(n):
-        result = slow(fdx.to_jax(torch.full((N,), float(n), device="cuda")))
+    def race(to, n):
+        result = slow(to(torch.full((N,), float(n), device="cuda")))
         fdx.to_jax(torch.ones(1, device="cuda"))  # JAX frees a dropped import at its next call.
         torch.full((N,), -1.0, device="cuda")
         return float(np.asarray(result)[0])
 
-    assert count_wrong(race) == 0
+    def without_a_hold(tensor):
+        return fdx.to_jax(fdx.from_pointer(tensor.data_ptr(), N, "f4", device="cuda", owner=None))
+
+    assert_race_is_won(race, fdx.to_jax, without_a_hold)
 
 
 @pytest.mark.parametrize("given_as", ["current", "object", "handle"])

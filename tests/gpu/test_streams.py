@@ -36,9 +36,10 @@ def test_every_spelling_makes_that_stream_wait(torch, cupy, call):
         spellings.append((None, cupy.cuda.Stream.null))
     tensor = torch.ones(2, device="cuda")
     with torch.cuda.stream(producer := torch.cuda.Stream()):
+        fdx.from_dlpack(tensor).__dlpack__(stream=2)  # Loading the driver outlasts the delay.
         for spelling, stream in spellings:
             torch.cuda.synchronize()
-            delay(producer, LONG // 10)
+            delay(producer, LONG // 2)
             if call == "from_dlpack":
                 fdx.from_dlpack(tensor, stream=spelling)
             else:

@@ -1,0 +1,5 @@
+ctypedef void (*Work)(void* job, int worker) noexcept nogil
+
+cdef int max_workers
+
+cdef void run_shared(Work work, void* job, int workers) noexcept nogil
