@@ -1,6 +1,7 @@
 """Compile each .pyx file under fdx/ into an extension module of its own."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -11,6 +12,9 @@ from setuptools.command.build_ext import build_ext
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 # GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
 FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"]
+# For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
+LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx"}
+LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -35,6 +39,7 @@ class BuildBesideSources(build_ext):
 
 
 def extension(source: Path) -> Extension:
+    flags = FLAGS + LOOP_FLAGS * (source.as_posix() in LOOP_MODULES)
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
@@ -43,7 +48,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        extra_compile_args=[] if os.name == "nt" else FLAGS,
+        extra_compile_args=[] if os.name == "nt" else flags,
         depends=HEADERS,
     )
 

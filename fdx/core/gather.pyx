@@ -58,6 +58,11 @@ cdef inline void copy_words(
     char* out, const char* source, int64_t count, int64_t stride, size_t word
 ) noexcept nogil:
     """Inlined with a constant `word`, each memcpy is one unaligned load and store."""
+    cdef int64_t index
+    if stride == -<int64_t>word:  # With a constant stride, the compiler vectorises.
+        for index in range(count):
+            memcpy(out + index * word, source - index * word, word)
+        return
     while count >= 4:
         memcpy(out, source, word)
         memcpy(out + word, source + stride, word)
@@ -86,17 +91,24 @@ cdef inline void copy_run(
         copy_words(out, source, count, stride, 16)
 
 
-cdef void swap_bytes(char* data, int64_t length, int width) noexcept nogil:
+cdef void swap_bytes(char* out, const char* source, int64_t length, int width) noexcept nogil:
+    """`out` is aligned, and may be `source` itself."""
     cdef int64_t index
+    cdef uint16_t half
+    cdef uint32_t single
+    cdef uint64_t wide
     if width == 2:
         for index in range(length // 2):
-            (<uint16_t*>data)[index] = swap16((<uint16_t*>data)[index])
+            memcpy(&half, source + 2 * index, 2)
+            (<uint16_t*>out)[index] = swap16(half)
     elif width == 4:
         for index in range(length // 4):
-            (<uint32_t*>data)[index] = swap32((<uint32_t*>data)[index])
+            memcpy(&single, source + 4 * index, 4)
+            (<uint32_t*>out)[index] = swap32(single)
     else:
         for index in range(length // 8):
-            (<uint64_t*>data)[index] = swap64((<uint64_t*>data)[index])
+            memcpy(&wide, source + 8 * index, 8)
+            (<uint64_t*>out)[index] = swap64(wide)
 
 
 cdef void gather_bytes(const Gather* plan, char* out, int64_t start, int64_t length) noexcept nogil:
@@ -108,6 +120,9 @@ cdef void gather_bytes(const Gather* plan, char* out, int64_t start, int64_t len
     cdef const char* row = plan.source
     cdef char* cursor = out
     cdef int axis, ndim = plan.ndim, word = plan.word
+    if plan.swap and ndim == 1 and stride == word:
+        swap_bytes(out, row + start, length, plan.swap)
+        return
     for axis in range(1, ndim):
         rest //= plan.axes[axis - 1].extent
         position[axis] = rest % plan.axes[axis].extent
@@ -124,7 +139,7 @@ cdef void gather_bytes(const Gather* plan, char* out, int64_t start, int64_t len
             row -= (position[axis] - 1) * plan.axes[axis].stride
             position[axis] = 0
     if plan.swap:
-        swap_bytes(out, length, plan.swap)
+        swap_bytes(out, out, length, plan.swap)
 
 
 cdef struct Job:

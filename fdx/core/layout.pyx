@@ -58,8 +58,16 @@ cdef inline uint32_t inspect_axes(const DLTensor* tensor, Layout* out) noexcept 
     cdef int64_t count = 1, low = 0, high = 0, extent, stride, reach, total
     cdef uint32_t traits = 0, faults = 0
     cdef bint empty = False, too_far = False
-    cdef int axis
-    for axis in range(tensor.ndim - 1, -1, -1):
+    cdef int axis, inner = tensor.ndim
+    # Most tensors are row-major, where the reach follows from the count. Small factors cannot
+    # overflow.
+    while inner and tensor.strides != NULL:
+        extent = tensor.shape[inner - 1]
+        if <uint64_t>((extent - 1) | count) >> 20 or tensor.strides[inner - 1] != count * step:
+            break
+        count, inner = count * extent, inner - 1
+    high = (count - 1) * step
+    for axis in range(inner - 1, -1, -1):
         extent = tensor.shape[axis]
         if extent <= 1:
             if extent < 0:

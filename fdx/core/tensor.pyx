@@ -283,20 +283,21 @@ cdef inline int copy_description(Tensor tensor, const DLTensor* source) except -
 cdef inline void copy_strides(Tensor tensor, const int64_t* strides) noexcept:
     """Count in elements if possible, and tame the strides that no index ever multiplies."""
     cdef int64_t itemsize = element_bytes(tensor.dl.dtype), ragged = 0, stride, unused
+    cdef const int64_t* shape = tensor.dl.shape
+    cdef int64_t* out = tensor.dl.strides
     cdef int axis, shift = 0, ndim = tensor.dl.ndim
     if tensor.layout.traits & BYTE_STRIDES:
         # Byte strides come only with NumPy's dtypes, whose sizes are powers of two.
         for axis in range(ndim):
-            if tensor.dl.shape[axis] > 1:
-                ragged |= strides[axis] & (itemsize - 1)
-        if not ragged:
+            ragged |= strides[axis] if shape[axis] > 1 else 0
+        if not ragged & (itemsize - 1):
             tensor.layout.traits &= ~BYTE_STRIDES
             shift = (itemsize >= 2) + (itemsize >= 4) + (itemsize >= 8) + (itemsize >= 16)
     for axis in range(ndim):
         stride = strides[axis] >> shift
-        if tensor.dl.shape[axis] == 1 and (stride < 0 or mul_overflows(stride, itemsize, &unused)):
+        if shape[axis] == 1 and (stride < 0 or mul_overflows(stride, itemsize, &unused)):
             stride = 1
-        tensor.dl.strides[axis] = stride
+        out[axis] = stride
 
 
 cdef Tensor view_of(Tensor tensor):
