@@ -1,5 +1,8 @@
 """Zero-copy, checked tensor exchange between PyTorch, CuPy, NumPy and JAX."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fdx import capability, errors
 from fdx.capability import SupportLevel
 from fdx.capability.origin import Origin
@@ -15,6 +18,7 @@ from fdx.exchange.planning import Plan, plan
 from fdx.exchange.recovery import recover
 
 __all__ = [
+    "Arg",
     "ComputeCapability",
     "DType",
     "Device",
@@ -24,17 +28,21 @@ __all__ = [
     "Extension",
     "Origin",
     "Plan",
+    "Signature",
     "SupportLevel",
     "Tensor",
     "as_device",
     "as_dtype",
     "capability",
+    "conformance",
     "devices",
     "empty",
     "errors",
     "find_device",
+    "formats",
     "from_dlpack",
     "from_pointer",
+    "get_include",
     "origin_of",
     "plan",
     "recover",
@@ -43,4 +51,29 @@ __all__ = [
     "to_like",
     "to_numpy",
     "to_torch",
+    "validate",
 ]
+
+# These load at first use, which keeps `import fdx` quick.
+if TYPE_CHECKING:
+    from fdx import conformance, formats
+    from fdx.conformance.validation import validate
+    from fdx.exchange.headers import get_include
+    from fdx.exchange.signature import Arg, Signature
+else:
+    _HOMES = {
+        "Arg": "exchange.signature",
+        "Signature": "exchange.signature",
+        "get_include": "exchange.headers",
+        "validate": "conformance.validation",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("conformance", "formats"):
+            return import_module(f"fdx.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fdx' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"fdx.{_HOMES[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return list(__all__)
