@@ -46,6 +46,8 @@ __all__ = [
     "origin_of",
     "plan",
     "recover",
+    "share",
+    "sharing",
     "to_cupy",
     "to_jax",
     "to_like",
@@ -56,20 +58,22 @@ __all__ = [
 
 # These load at first use, which keeps `import fdx` quick.
 if TYPE_CHECKING:
-    from fdx import conformance, formats
+    from fdx import conformance, formats, sharing
     from fdx.conformance.validation import validate
     from fdx.exchange.headers import get_include
     from fdx.exchange.signature import Arg, Signature
+    from fdx.sharing import share
 else:
     _HOMES = {
         "Arg": "exchange.signature",
         "Signature": "exchange.signature",
         "get_include": "exchange.headers",
+        "share": "sharing",
         "validate": "conformance.validation",
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("conformance", "formats"):
+        if name in ("conformance", "formats", "sharing"):
             return import_module(f"fdx.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'fdx' has no attribute {name!r}")

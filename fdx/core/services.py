@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
     from fdx.core.device import Device
@@ -46,3 +48,17 @@ class Services(Protocol):
 
 
 provider: Services
+
+
+class Storage(Protocol):
+    def reduce(self, tensor: Tensor, protocol: int) -> tuple[Any, ...]:
+        """The result of Tensor.__reduce_ex__."""
+
+    def deep_copy(self, tensor: Tensor) -> Tensor:
+        """The result of Tensor.__deepcopy__."""
+
+
+@cache
+def storage() -> Storage:
+    """Loaded at first use, so that plain exchanges never import it."""
+    return cast("Storage", import_module("fdx.sharing.stored"))

@@ -111,6 +111,15 @@ cdef class Tensor:
             f"strides={self.strides}, data_ptr={self.data_ptr:#x}{notes})"
         )
 
+    def __reduce_ex__(self, protocol):
+        return services.storage().reduce(self, protocol)
+
+    def __copy__(self):
+        return self  # It is an immutable view.
+
+    def __deepcopy__(self, _memo):
+        return services.storage().deep_copy(self)
+
     def __dlpack_device__(self):
         return <int>self.dl.device.device_type, self.dl.device.device_id
 

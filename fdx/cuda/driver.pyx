@@ -114,6 +114,22 @@ cdef void leave(Scope* scope) noexcept nogil:
         api.pop_context(&popped)
 
 
+@cython.final
+cdef class Current:
+    """A scope for Python code: `with Current(0):`."""
+    cdef Gpu gpu
+    cdef Scope scope
+
+    def __init__(self, int index):
+        self.gpu = gpu_at(index)
+
+    def __enter__(self):
+        enter(self.gpu, &self.scope)
+
+    def __exit__(self, *_):
+        leave(&self.scope)
+
+
 cdef Handle take_event(Gpu gpu) except 0:
     """Call within a scope. Give the event back to gpu.spare_events."""
     cdef Handle event = 0

@@ -19,6 +19,7 @@ cdef enum:
     DEVICE_POINTER = 3
     IS_MANAGED = 8
     DEVICE_ORDINAL = 9
+    POOL_HANDLE = 17
     HOST_MEMORY = 1  # CUmemorytype
     NON_BLOCKING = 1
     CACHED_BYTES = 256 << 20  # What the pool keeps for reuse when the GPU is idle.
@@ -86,6 +87,17 @@ cdef Pool pool_of(Gpu gpu):
     pool.context, pool.handle = gpu.context, int(handle)
     pool.free_stream = int(bindings.call("cuStreamCreate", NON_BLOCKING))
     return pools.setdefault(gpu.index, pool)
+
+
+def is_from_own_pool(Tensor tensor not None):
+    cdef int attribute = POOL_HANDLE
+    cdef Handle handle = 0
+    cdef void* answer = &handle
+    cdef Pool pool = pools.get(tensor.dl.device.device_id)
+    if pool is None:
+        return False
+    check(api.pointer_attributes(1, &attribute, &answer, tensor.dl.data), "look up an address")
+    return handle == pool.handle
 
 
 @cython.final

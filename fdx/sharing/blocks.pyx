@@ -1,0 +1,114 @@
+"""A plain tensor as a block of bytes and an outline, and the checked way back."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND, FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG
+from fdx.abi.dlpack cimport DLTensor, kDLCPU
+from fdx.core.attachment cimport Attachment, amend
+from fdx.core.dtypes cimport as_dtype, dtype_of, element_bits
+from fdx.core.gather cimport Gather, gather_all, plan_gather
+from fdx.core.host cimport blank_like, byte_range
+from fdx.core.layout cimport (
+    MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, on_gpu, read_axes,
+)
+from fdx.core.tensor cimport Tensor, describe, new_tensor, read_device
+from fdx.cuda.gather cimport copy_on_gpu
+from fdx.cuda.handover cimport hand_over
+from fdx.exchange.recovery cimport attach
+
+from fdx.exchange.calls import from_dlpack
+
+
+def outline(Tensor tensor not None):
+    return {
+        "dtype": dtype_of(tensor.dl.dtype).name,
+        "shape": axes_tuple(tensor.dl.shape, tensor.dl.ndim),
+        "strides": axes_tuple(tensor.dl.strides, tensor.dl.ndim),
+        "padded": tensor.layout.traits & PADDED != 0,
+        "readonly": tensor.layout.traits & READ_ONLY != 0,
+    }
+
+
+def span(Tensor tensor not None):
+    """The bytes from the lowest element to the highest, and where the first element is in them."""
+    return byte_range(tensor), -tensor.layout.low
+
+
+cdef inline int spare_bits(Tensor tensor) noexcept:
+    if not tensor.layout.traits & PACKED:
+        return 0
+    return -(tensor.layout.size & 7) * element_bits(tensor.dl.dtype) & 7
+
+
+def compact(Tensor tensor not None):
+    """The tensor on the host, in a span that holds nothing but its own elements."""
+    cdef bint copy = spare_bits(tensor) or not is_dense(&tensor.dl, &tensor.layout)
+    if tensor.dl.device.device_type == kDLCPU and not copy:
+        return tensor
+    cdef Tensor dense = from_dlpack(tensor, device="cpu", copy=True)
+    if spare_bits(dense):
+        (<uint8_t*>dense.dl.data)[dense.layout.high - 1] &= 0xFF >> spare_bits(dense)
+    dense.layout.traits |= tensor.layout.traits & READ_ONLY
+    return dense
+
+
+def copy_into(Tensor block not None, Tensor tensor not None):
+    """A dense copy in `block`, which has room for it on the same side of the bus."""
+    cdef Gather plan
+    if tensor.layout.traits & PACKED and not is_dense(&tensor.dl, &tensor.layout):
+        tensor = from_dlpack(tensor, copy=True)
+    cdef Tensor copy = blank_like(tensor, block.dl.device)
+    copy.owner, copy.ready, copy.dl.data = block, block.ready, block.dl.data
+    if on_gpu(block.dl.device):
+        tensor = hand_over(tensor, block.ready)
+        copy_on_gpu(copy.dl.data, tensor, block.ready)
+    else:
+        plan_gather(&plan, tensor, False)
+        gather_all(&plan, <char*>copy.dl.data)
+    copy.layout.traits |= tensor.layout.traits & READ_ONLY
+    return copy
+
+
+def view_in(Tensor block not None, int64_t offset, dict outline, bint exact):
+    """The tensor that an outline describes, if it lies within the block, or `exact`ly fills it."""
+    cdef int64_t shape[MAX_AXES]
+    cdef int64_t strides[MAX_AXES]
+    cdef int64_t length = block.layout.high
+    cdef uint32_t traits = block.layout.traits & READ_ONLY
+    cdef DLTensor view = block.dl
+    view.ndim, view.shape = read_axes(outline["shape"], "shape", shape), shape
+    view.dtype, view.strides = as_dtype(outline["dtype"]).dl, strides
+    if read_axes(outline["strides"], "strides", strides) != view.ndim or not 0 <= offset <= length:
+        raise ValueError(f"{outline} at offset {offset} does not fit {length} bytes")
+    view.byte_offset = offset
+    traits |= (PADDED if outline["padded"] else 0) | (READ_ONLY if outline["readonly"] else 0)
+    cdef Tensor tensor = new_tensor(block)
+    describe(tensor, &view, traits)
+    cdef int64_t before = offset + tensor.layout.low, after = length - offset - tensor.layout.high
+    if before < 0 or after < 0 or exact and (before or after):
+        needed = tensor.layout.high - tensor.layout.low
+        raise ValueError(f"shape {tensor.shape} needs {needed} bytes, and the buffer has {length}")
+    tensor.ready = block.ready
+    return tensor
+
+
+def is_anonymous(Tensor tensor not None):
+    """Whether this is plain host memory, whose origin goes without saying."""
+    return tensor.attached is None and tensor.dl.device.device_type == kDLCPU
+
+
+def with_origin(Tensor tensor not None, origin):
+    cdef Attachment attached = amend(tensor.attached, tensor.dl.device)
+    memset(&attached.origin, 0, sizeof(attached.origin))
+    attached.origin.struct_bytes = sizeof(attached.origin)
+    read_device(origin.device, &attached.origin.device)
+    attached.origin.extensions, attached.backend = origin.extensions, origin.backend
+    if origin.backend is not None:
+        attached.origin.flags |= FDX_ORIGIN_HAS_BACKEND
+    if origin.uuid is not None:
+        uuid = bytes(origin.uuid)
+        memcpy(attached.origin.uuid, <char*>uuid, sizeof(attached.origin.uuid))
+        attached.origin.flags |= FDX_ORIGIN_HAS_UUID | FDX_ORIGIN_IS_MIG * origin.uuid.is_mig
+        attached.origin.compute_major, attached.origin.compute_minor = origin.compute_capability
+    return attach(tensor, attached)

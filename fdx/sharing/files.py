@@ -1,0 +1,63 @@
+"""Anonymous files that another process can open by number. The kernel frees them, come what may."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fdx.sharing.errors import SharingError
+
+
+class File:
+    """A descriptor that closes with this object."""
+
+    def __init__(self, number: int, name: str) -> None:
+        self.number, self.name = number, name
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.number)
+
+    @property
+    def address(self) -> "Address":
+        return Address(os.getpid(), self.number, self.name)
+
+
+class Address(NamedTuple):
+    pid: int
+    number: int
+    name: str
+
+
+def create(nbytes: int) -> File:
+    if sys.platform != "linux":
+        raise SharingError("fdx.share needs Linux; pickle the Tensor instead")
+    name = f"fdx-{os.urandom(12).hex()}"
+    file = File(os.memfd_create(name), name)
+    if nbytes:
+        os.ftruncate(file.number, nbytes)
+    return file
+
+
+def gone(pid: int) -> SharingError:
+    return SharingError(
+        f"the owner of this shared tensor (process {pid}) has closed it, dropped its handle, died, "
+        "or is on another machine; it must keep the handle until open() has returned"
+    )
+
+
+def reopen(address: Address) -> File:
+    """Process and descriptor numbers are reused, and only the random name is not."""
+    path, target = f"/proc/{address.pid}/fd/{address.number}", f"/memfd:{address.name} (deleted)"
+    try:
+        if os.readlink(path) != target:  # Before opening: it could be anybody's device or pipe.
+            raise gone(address.pid)
+        file = File(os.open(path, os.O_RDWR), address.name)
+    except (FileNotFoundError, ProcessLookupError):
+        raise gone(address.pid) from None
+    except PermissionError as error:
+        raise SharingError(
+            f"process {address.pid} has died, or belongs to another user; pickle the Tensor instead"
+        ) from error
+    if os.readlink(f"/proc/self/fd/{file.number}") != target:
+        raise gone(address.pid)
+    return file

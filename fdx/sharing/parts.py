@@ -1,0 +1,91 @@
+"""A tensor as plain data and a list of plain tensors, which pickling and sharing both send."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fdx import capability
+from fdx.capability.origin import Origin
+from fdx.core.device import as_device
+from fdx.core.identity import ComputeCapability, DeviceUuid, Extension
+from fdx.core.tensor import Tensor
+from fdx.sharing import blocks
+
+Record = dict[str, Any]
+
+
+def split(tensor: Tensor) -> tuple[Record, list[Tensor]]:
+    if blocks.is_anonymous(tensor):
+        return {}, [tensor]
+    return {"origin": _write_origin(tensor.origin)}, [tensor]
+
+
+def join(record: Record, parts: Sequence[Tensor]) -> Tensor:
+    """The inverse of split. A sidecar goes through every validator again."""
+    (tensor,) = parts
+    if "origin" in record:
+        return blocks.with_origin(tensor, _read_origin(record["origin"]))
+    return tensor
+
+
+def _write_origin(origin: Origin) -> Record:
+    return {
+        "device": origin.device,
+        "uuid": origin.uuid and str(origin.uuid),
+        "compute_capability": origin.compute_capability,
+        "extensions": int(origin.extensions),
+        "backend": origin.backend and _write_backend(origin.backend),
+    }
+
+
+def _read_origin(record: Record) -> Origin:
+    known = record["uuid"] is not None
+    return Origin(
+        as_device(list(record["device"])),
+        DeviceUuid(record["uuid"]) if known else None,
+        ComputeCapability(*record["compute_capability"]) if known else None,
+        Extension(record["extensions"]),
+        record["backend"] and _read_backend(record["backend"]),
+    )
+
+
+def _write_id(backend: "capability.BackendId") -> list[Any]:
+    return [backend.name, backend != capability.BackendId(backend.name)]
+
+
+def _read_id(record: Sequence[Any]) -> "capability.BackendId":
+    name, other = record
+    return capability.BackendId(name, other=other)
+
+
+def _write_backend(backend: "capability.Backend") -> Record:
+    """Names and numbers alone, so that the stored form does not depend on these classes."""
+    entries = [
+        {
+            "backend": _write_id(entry.backend),
+            "op": entry.op,
+            "dtype": entry.dtype.name,
+            "output_dtype": entry.output_dtype and entry.output_dtype.name,
+            "levels": {axis.value: entry.axis(axis) for axis in capability.Axis},
+            "note": entry.note,
+        }
+        for entry in backend.capabilities()
+    ]
+    return {"id": _write_id(backend.id), "complete": backend.complete, "entries": entries}
+
+
+def _read_backend(record: Record) -> "capability.Backend":
+    entries = [
+        capability.Capability(
+            _read_id(entry["backend"]),
+            entry["op"],
+            entry["dtype"],
+            entry["output_dtype"],
+            note=entry["note"],
+            **{
+                axis: None if level is None else capability.SupportLevel(level)
+                for axis, level in entry["levels"].items()
+            },
+        )
+        for entry in record["entries"]
+    ]
+    return capability.Backend(_read_id(record["id"]), entries, complete=record["complete"])
