@@ -7,6 +7,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 DIRECTIVES = {
@@ -32,6 +33,14 @@ class BuildBesideSources(build_ext):
             self.copy_extensions_to_source()
 
 
+class BuildWithHeaders(build_py):
+    """Ship include/ inside the package, where fdx.get_include() looks first."""
+
+    def run(self) -> None:
+        super().run()
+        self.copy_tree("include", str(Path(self.build_lib, "fdx", "include")))
+
+
 def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
@@ -48,7 +57,7 @@ def extension(source: Path) -> Extension:
 
 if __name__ == "__main__":
     setup(
-        cmdclass={"build_ext": BuildBesideSources},
+        cmdclass={"build_ext": BuildBesideSources, "build_py": BuildWithHeaders},
         ext_modules=cythonize(
             [extension(source) for source in sorted(Path("fdx").rglob("*.pyx"))],
             build_dir="build/cython",

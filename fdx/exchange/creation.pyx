@@ -2,15 +2,17 @@
 
 from libc.stdint cimport int64_t, uintptr_t
 
-from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from fdx.core.dtypes cimport as_dtype, has_row
 from fdx.core.host cimport allocate_host, blank_like
-from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, read_axes
+from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
 from fdx.core.stream cimport Stream, legacy_stream
 from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, read_device
 from fdx.cuda.driver cimport current_gpu, have_driver
 from fdx.cuda.memory cimport MemoryKind, allocate_gpu, locate
-from fdx.exchange.dispatch cimport framework_of, load_framework
+from fdx.cuda.streams cimport reachable
+from fdx.exchange.dispatch cimport load_framework
+from fdx.exchange.tables cimport allocate_through_table, framework_like
 from fdx.frameworks.base cimport Framework
 
 from operator import index
@@ -38,12 +40,13 @@ cdef Tensor outline(
 
 cdef Tensor allocate(object shape, object dtype, object device, object like, int traits):
     cdef DLDevice place = DLDevice(kDLCPU, 0)
-    cdef Framework framework = load_framework("fdx") if like is None else framework_of(like)
-    cdef Stream stream
+    cdef Framework framework = load_framework("fdx") if like is None else framework_like(like)
     if device is not None:
         read_device(device, &place)
     elif like is not None:
         framework.device_of(like, &place)
+        if place.device_type in (kDLCUDAHost, kDLCUDAManaged):
+            place = DLDevice(kDLCUDA, place.device_id) if on_gpu(place) else DLDevice(kDLCPU, 0)
     if place.device_type not in (kDLCPU, kDLCUDA):
         raise UnsupportedDeviceError(f"fdx allocates on cpu and cuda, not {device_object(place)}")
     if place.device_id < 0:
@@ -51,21 +54,34 @@ cdef Tensor allocate(object shape, object dtype, object device, object like, int
 
     cdef Tensor blank = blank_like(outline(None, &place, shape, dtype, None, place, traits), place)
     blank.layout.traits &= ~COPIED
+    if place.device_type == kDLCUDA:
+        blank.ready = stream_like(like, framework, place.device_id)
+    if like is not None and allocate_through_table(blank, like):
+        return blank
     if place.device_type == kDLCPU:
         allocate_host(blank)
         return blank
-    stream = framework.current_stream(place.device_id) or legacy_stream(place.device_id)
     if has_row(framework.accepts.dtypes, blank.layout.row):
-        blank.owner, blank.ready = framework.allocate(blank), stream
+        blank.owner = framework.allocate(blank)
     if blank.owner is None:
-        allocate_gpu(blank, stream)
+        allocate_gpu(blank, blank.ready)
     return blank
+
+
+cdef Stream stream_like(object like, Framework framework, int device):
+    """The stream that a kernel gets for `like`, so that its output needs no ordering."""
+    cdef Stream stream = None
+    if type(like) is Tensor:
+        stream = reachable((<Tensor>like).ready)
+    elif framework.name != "jax":  # Its stream is for imports. Its arrays arrive on the legacy one.
+        stream = framework.current_stream(device)
+    return stream if stream is not None and stream.device == device else legacy_stream(device)
 
 
 def empty(shape, dtype, *, device=None, like=None):
     """A row-major Tensor over new, uninitialised memory, aligned to 256 bytes.
 
-    `like` gives the device, and on a GPU also the stream and the allocator.
+    `like` gives the device, the stream and, if its library offers one, the allocator.
     """
     return allocate(shape, dtype, device, like, PADDED)
 

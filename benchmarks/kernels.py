@@ -1,0 +1,105 @@
+"""Signature and the C borrow, against no-ops of tvm-ffi and nanobind that check nothing.
+
+The first run builds two extensions into build/kernels. With --gpu, the arrays are on a GPU.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import import_module
+from itertools import starmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import tvm_ffi.testing
+from timing import describe_machine, duration, heading, race, row
+
+import fdx
+
+ROOT = Path(__file__).resolve().parent.parent
+CALLS = 2000
+
+BORROW = """
+#include <fdx_api.h>
+
+static PyObject *borrow(PyObject *module, PyObject *array) {
+  static const FDXNeeds needs = {"x", {kDLFloat, 32, 1}, FDX_ANY_NDIM, 0, 0, 0};
+  FDXView view;
+  if (fdx_borrow(array, &needs, NULL, &view) < 0) return NULL;
+  fdx_release(&view);
+  Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {{"borrow", borrow, METH_O}, {NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "axpy", NULL, 0, methods};
+PyMODINIT_FUNC PyInit_axpy(void) { return PyModule_Create(&definition); }
+"""
+
+
+def build(source: Path, name: str, c_source: str | None = None) -> Any:
+    folder = ROOT / "build" / "kernels" / name
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    if c_source is not None:
+        (folder / f"{name}.c").write_text(c_source)
+    subprocess.run(
+        [sys.executable, "setup.py", "-q", "build_ext", "--inplace"],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        check=True,
+    )
+    sys.path.append(str(folder))
+    return import_module(name)
+
+
+def call_all(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> None:
+    deque(starmap(function, arguments), maxlen=0)
+
+
+def compare(label: str, functions: list[Callable[..., Any]], make: Callable[[], Any]) -> None:
+    arguments = [make() for _ in range(50)] * (CALLS // 50)
+    calls = [partial(call_all, function) for function in functions]
+    ours, *peers = (time / CALLS for time in race(calls, lambda: [arguments], rounds=41))
+    row(label, *map(duration, (ours, *peers)), f"{min(peers) / ours:.1f}x")
+
+
+def kinds(gpu: bool) -> Iterator[tuple[str, Callable[..., Any]]]:
+    if gpu:
+        yield "torch, CUDA", lambda *shape: torch.empty(shape, device="cuda")
+        yield "CuPy", lambda *shape: import_module("cupy").empty(shape, "f4")
+    else:
+        yield "NumPy", lambda *shape: np.empty(shape, "f4")
+        yield "torch", lambda *shape: torch.empty(shape)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gpu", action="store_true")
+    gpu = parser.parse_args().gpu
+    bound = build(ROOT / "tests" / "kernels" / "nanobind_module", "bound")
+    borrow = build(ROOT / "examples" / "c_extension", "axpy", BORROW).borrow
+    nop = tvm_ffi.get_global_func("testing.nop")
+    matmul = fdx.Signature(
+        a=fdx.Arg("float32", "*batch m k"),
+        b=fdx.Arg(None, "*batch k n", dtype_of="a"),
+        out=fdx.Arg(None, "*batch m n", dtype_of="a", writable=True),
+    )
+    describe_machine("numpy", "torch", "apache-tvm-ffi", "nanobind")
+    heading("Checking arguments", "Work", "fdx", "tvm-ffi", "nanobind", "Against the faster")
+    for name, new in kinds(gpu):
+        for label, make in [
+            ("matrices", lambda new=new: (new(64, 32), new(32, 16), new(64, 16))),
+            ("strided, 5 axes", lambda new=new: [new(2, 3, 4, 32, 64)[..., ::2] for _ in "abc"]),
+        ]:
+            compare(f"Signature of three, {name}, {label}", [matmul, nop, bound.three], make)
+        compare(f"C borrow, {name}", [borrow, nop, bound.one], lambda new=new: (new(64, 32),))
+
+
+if __name__ == "__main__":
+    main()

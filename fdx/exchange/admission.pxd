@@ -1,0 +1,24 @@
+from fdx.abi.api cimport FDXNeeds
+from fdx.abi.dlpack cimport DLDataType, DLDevice
+from fdx.core.layout cimport on_gpu, on_host, same_device
+from fdx.core.stream cimport Stream
+from fdx.core.tensor cimport Tensor
+
+
+cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call)
+cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str whose)
+cdef Stream work_stream(Tensor tensor)
+cdef Tensor order_on(Tensor tensor, const FDXNeeds* needs, Stream stream)
+cdef int name_argument(object error, const FDXNeeds* needs) except -1
+
+
+cdef inline bint same_dtype(DLDataType a, DLDataType b) noexcept nogil:
+    return a.code == b.code and a.bits == b.bits and a.lanes == b.lanes
+
+
+cdef inline bint same_place(DLDevice a, DLDevice b) noexcept nogil:
+    """Whether one kernel can reach both, though they may be pinned or managed."""
+    return (
+        same_device(a, b) or on_host(a) and on_host(b)
+        or on_gpu(a) and on_gpu(b) and a.device_id == b.device_id
+    )

@@ -1,0 +1,306 @@
+"""Making one array fit for a kernel, or saying why it is not. Signature and the C API share it."""
+
+cimport cython
+from cpython.pycapsule cimport PyCapsule_CheckExact
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.stdlib cimport llabs
+
+from fdx.abi.api cimport (
+    FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE, FDXNeeds,
+)
+from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
+from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
+from fdx.core.layout cimport (
+    COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, is_addressable,
+    on_gpu, on_host, same_device,
+)
+from fdx.core.stream cimport Stream, legacy_stream, same_stream
+from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, view_of
+from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
+from fdx.cuda.handover cimport hand_over
+from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, order, reachable
+from fdx.exchange.convert cimport convert, start_request
+from fdx.exchange.dispatch cimport reader_for
+from fdx.frameworks.base cimport ALWAYS, NEVER, Framework, Request
+
+import re
+
+from fdx.errors import (
+    BadArgumentError, CopyRequiredError, ExchangeError, UnsupportedDeviceError,
+    UnsupportedDTypeError,
+)
+
+cdef enum Misfit:
+    FITS
+    WRONG_DTYPE
+    WRONG_NDIM
+    NOT_WRITABLE
+    OVERLAPPING
+    WRONG_DEVICE  # From here on, a copy mends it.
+    NOT_ROW_MAJOR
+    NOT_COLUMN_MAJOR
+    UNALIGNED
+
+
+@cython.final
+cdef class Kernel(Framework):
+    """It takes what a DLTensor says without flags. Its needs are checked after the conversion."""
+
+    def __init__(self):
+        self.name = "a kernel"
+        self.accepts.dtypes = ~0
+        self.accepts.traits = READ_ONLY | PACKED | NEGATIVE_STRIDES
+        self.accepts.gaps = self.accepts.host = self.accepts.gpu = self.accepts.any_label = True
+        self.accepts.host_alignment = self.accepts.gpu_alignment = 1
+
+    cdef object build(self, Tensor tensor, DLDevice device):
+        if not same_device(tensor.dl.device, device):
+            tensor = view_of(tensor)
+            tensor.dl.device = device
+        return tensor
+
+
+cdef Kernel kernel = Kernel()
+
+
+cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
+    return needs.flags & (FDX_MAY_COPY | FDX_NEED_WRITABLE) == FDX_MAY_COPY
+
+
+cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call):
+    """A Tensor that meets `needs`. On a GPU it stays on its own stream."""
+    cdef Request request
+    start_request(&request, kernel, None, None)
+    if not may_copy(needs):
+        request.copy = NEVER
+    if for_one_call:
+        # As in torch's own operators, the storage is held but not locked against resizing.
+        request.dry_run = is_plain_torch(array)
+    cdef Tensor tensor = <Tensor>convert(array, &request)
+    if tensor.ready is not None and not tensor.ready.durable:
+        # A framework has just named its stream, but a remembered handle may be stale.
+        if type(array) is Tensor or PyCapsule_CheckExact(array):
+            stream = reachable(tensor.ready) or legacy_stream(tensor.ready.device)
+            tensor = hand_over(tensor, stream)
+    cdef Misfit misfit = find_misfit(tensor, needs)
+    return tensor if misfit == FITS else mend(tensor, needs, misfit)
+
+
+cdef inline bint is_plain_torch(object array) except -1:
+    reader = reader_for(array)
+    return (
+        isinstance(reader, Framework) and (<Framework>reader).name == "torch"
+        and (<Framework>reader).is_native(array)
+    )
+
+
+cdef inline Misfit find_misfit(Tensor tensor, const FDXNeeds* needs) noexcept:
+    cdef uint32_t traits = tensor.layout.traits
+    if needs.dtype.lanes and not same_dtype(needs.dtype, tensor.dl.dtype):
+        return WRONG_DTYPE
+    if needs.ndim >= 0 and needs.ndim != tensor.dl.ndim:
+        return WRONG_NDIM
+    if needs.flags & FDX_NEED_WRITABLE:
+        if traits & (READ_ONLY | COPIED):
+            return NOT_WRITABLE
+        if traits & SCATTERED and may_overlap(&tensor.dl):
+            return OVERLAPPING
+    if needs.device_type and not same_place(
+        tensor.dl.device, DLDevice(<DLDeviceType>needs.device_type, tensor.dl.device.device_id)
+    ):
+        return WRONG_DEVICE
+    if tensor.layout.size == 0:
+        return FITS
+    if needs.flags & FDX_NEED_ROW_MAJOR and traits & SCATTERED:
+        return NOT_ROW_MAJOR
+    if needs.flags & FDX_NEED_COLUMN_MAJOR and not is_column_major(&tensor.dl):
+        return NOT_COLUMN_MAJOR
+    if (<uintptr_t>tensor.dl.data + tensor.dl.byte_offset) & (alignment(tensor, needs) - 1):
+        return UNALIGNED
+    return FITS
+
+
+cdef inline uint32_t alignment(Tensor tensor, const FDXNeeds* needs) noexcept:
+    cdef uint32_t size = element_bytes(tensor.dl.dtype)
+    if tensor.dl.dtype.lanes > 1:
+        size = min(size & -size, 16)
+    return max(size, needs.alignment)
+
+
+cdef bint is_column_major(const DLTensor* view) noexcept:
+    cdef int64_t step = 1
+    cdef int axis
+    for axis in range(view.ndim):
+        if view.shape[axis] > 1 and view.strides[axis] != step:
+            return False
+        step *= view.shape[axis]
+    return True
+
+
+cdef bint may_overlap(const DLTensor* view) noexcept:
+    """False if each step clears all that the shorter ones reach, as after any slicing."""
+    cdef int64_t step, reach
+    cdef int axis, other
+    for axis in range(view.ndim):
+        if view.shape[axis] > 1:
+            step, reach = llabs(view.strides[axis]), 0
+            for other in range(view.ndim):
+                if other != axis and llabs(view.strides[other]) <= step:
+                    reach += (view.shape[other] - 1) * llabs(view.strides[other])
+            if step <= reach:
+                return True
+    return False
+
+
+cdef Tensor mend(Tensor tensor, const FDXNeeds* needs, Misfit misfit):
+    cdef DLDevice device = tensor.dl.device
+    if misfit >= WRONG_DEVICE and may_copy(needs):
+        if misfit == WRONG_DEVICE:
+            device = wanted_device(needs)
+        tensor = copy_in_order(tensor, needs, device)
+        misfit = find_misfit(tensor, needs)
+        if misfit == FITS:
+            return tensor
+    raise refusal(tensor, needs, misfit)
+
+
+cdef DLDevice wanted_device(const FDXNeeds* needs) noexcept:
+    return DLDevice(<DLDeviceType>needs.device_type, -1 if needs.device_type == kDLCUDA else 0)
+
+
+cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str whose):
+    """For a tensor that is not on `device`. `whose` says where that demand comes from."""
+    if not may_copy(needs):
+        raise wrong_device(tensor, device, whose)
+    tensor = copy_in_order(tensor, needs, device)
+    cdef Misfit misfit = find_misfit(tensor, needs)
+    if misfit != FITS:
+        raise refusal(tensor, needs, misfit)
+    return tensor
+
+
+cdef Tensor copy_in_order(Tensor tensor, const FDXNeeds* needs, DLDevice device):
+    cdef bint by_columns = needs.flags & FDX_NEED_COLUMN_MAJOR and is_addressable(tensor.dl.device)
+    cdef Tensor source = transposed(tensor) if by_columns else view_of(tensor)
+    cdef Request request
+    if source.layout.traits & SCATTERED:
+        # A copy keeps the axis order of a dense source, and this trait rules out being dense.
+        source.layout.traits |= NEGATIVE_STRIDES
+    start_request(&request, kernel, None, None)
+    request.copy, request.device = ALWAYS, device
+    if on_gpu(device):
+        request.device.device_type = kDLCUDA
+    elif on_host(device):
+        request.device = DLDevice(kDLCPU, 0)
+    tensor = <Tensor>convert(source, &request)
+    return transposed(tensor) if by_columns else tensor
+
+
+cdef Tensor transposed(Tensor tensor):
+    cdef int64_t shape[MAX_AXES]
+    cdef int64_t strides[MAX_AXES]
+    cdef DLTensor view = tensor.dl
+    cdef Tensor result = new_tensor(tensor)
+    cdef int axis
+    for axis in range(view.ndim):
+        shape[axis] = view.shape[view.ndim - 1 - axis]
+        strides[axis] = view.strides[view.ndim - 1 - axis]
+    view.shape, view.strides = shape, strides
+    describe(result, &view, tensor.layout.traits & (READ_ONLY | COPIED | NEWER_MINOR))
+    result.ready = tensor.ready
+    return result
+
+
+cdef object wrong_device(Tensor tensor, DLDevice device, str whose):
+    return UnsupportedDeviceError(
+        f"expected device {device_object(device)}{whose}, and got {tensor.device}; move it there"
+    )
+
+
+cdef object refusal(Tensor tensor, const FDXNeeds* needs, Misfit misfit):
+    if misfit == WRONG_DTYPE:
+        if find_row(needs.dtype) < 0:
+            return BadArgumentError(f"FDXNeeds.dtype is {needs.dtype}, which is no DLPack type")
+        return UnsupportedDTypeError(
+            f"expected dtype {dtype_of(needs.dtype)}, and got {tensor.dtype}; convert it first"
+        )
+    if misfit == WRONG_NDIM:
+        return BadArgumentError(f"expected ndim {needs.ndim}, and got shape {tensor.shape}")
+    if misfit == WRONG_DEVICE:
+        return wrong_device(tensor, wanted_device(needs), "")
+    cdef str layout = f"shape {tensor.shape} with strides {tensor.strides}"
+    if misfit == NOT_WRITABLE:
+        found = "read-only memory" if tensor.readonly else "a copy, where writes would be lost"
+        return BadArgumentError(f"expected a writable array, and got {found}; pass a mutable one")
+    if misfit == OVERLAPPING:
+        return BadArgumentError(
+            f"expected a writable array, and got {layout}, whose elements may overlap; "
+            "pass a contiguous one"
+        )
+    if misfit == UNALIGNED:
+        return CopyRequiredError(
+            f"expected an address aligned to {alignment(tensor, needs)} bytes, and got "
+            f"{tensor.data_ptr:#x}"
+        )
+    return CopyRequiredError(
+        f"expected a {'C' if misfit == NOT_ROW_MAJOR else 'Fortran'}-contiguous array, "
+        f"and got {layout}"
+    )
+
+
+cdef int name_argument(object error, const FDXNeeds* needs) except -1:
+    """Reword a refusal for the kernel's caller, who has no `copy` keyword."""
+    if not isinstance(error, ExchangeError):
+        return 0
+    text = str(error)
+    if isinstance(error, CopyRequiredError):
+        text = re.split("(?:;|, and) copy=False", text)[0]
+        if needs.flags & FDX_NEED_WRITABLE:
+            text += "; a writable argument is never copied, so pass an array that fits as it is"
+        elif not may_copy(needs):
+            text += "; this argument allows no copy, so pass one that you have made"
+    if needs.name != NULL:
+        text = f"argument {needs.name.decode('utf-8', 'replace')!r}: {text}"
+    error.args = (text,)
+    return 0
+
+
+cdef Stream work_stream(Tensor tensor):
+    """Where a kernel runs when this GPU tensor decides."""
+    return legacy_stream(tensor.dl.device.device_id) if tensor.ready is None else tensor.ready
+
+
+@cython.final
+@cython.no_gc  # The collector must not clear the streams before the destructor has used them.
+cdef class Return:
+    """An owner that, when dropped, makes the array's own stream wait for the kernel's writes."""
+    cdef Tensor held
+    cdef Stream home
+
+    def __dealloc__(self):
+        cdef Stream home = reachable(self.home), away = reachable(self.held.ready)
+        cdef Scope scope
+        if home is not None:
+            enter(gpu_at(home.device), &scope)
+            # Within a capture, the guard of `held` joins the streams.
+            eager = capture_state(home) == NOT_CAPTURING and (
+                away is None or capture_state(away) == NOT_CAPTURING
+            )
+            leave(&scope)
+            if eager:
+                order(away, home, home.device)
+
+
+cdef Tensor order_on(Tensor tensor, const FDXNeeds* needs, Stream stream):
+    """The same GPU tensor, ready on the kernel's stream."""
+    cdef Stream home = tensor.ready
+    cdef Return owner
+    if home is not None and same_stream(home, stream):
+        return tensor
+    tensor = hand_over(tensor, stream)
+    if needs.flags & FDX_NEED_WRITABLE and home is not None and have_driver():
+        owner = Return.__new__(Return)
+        owner.held, owner.home = tensor, home
+        tensor = view_of(tensor)
+        tensor.owner = owner
+    return tensor

@@ -1,0 +1,17 @@
+"""Builds the probe of the C API."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+import fdx
+
+setup(
+    name="probe",
+    ext_modules=cythonize(
+        Extension("probe", ["probe.pyx"], include_dirs=[fdx.get_include()]),
+        # Cython looks for fdx/api.pxd on sys.path, which misses an editable install.
+        include_path=[str(Path(fdx.__file__).parent.parent)],
+    ),
+)

@@ -1,0 +1,149 @@
+"""Kernels on the caller's stream, and in graph captures."""
+
+import numpy as np
+import pytest
+from gpu_support import count_wrong, delay, soon
+from support import assert_same, places
+
+import fdx
+from fdx import Arg, Signature, errors
+from fdx.conformance.samples import make_array, read_values
+
+pytestmark = pytest.mark.gpu
+GPU_PLACES = places("torch@cuda", "cupy@cuda", "jax@cuda")
+VALUES = np.arange(24, dtype="f4").reshape(2, 3, 4)
+PAIR = Signature(a=Arg(), b=Arg())
+ROUNDS = 100
+LARGE = 40  # From here on, silu(x) is x in float32.
+
+
+@pytest.fixture(autouse=True)
+def idle_gpu(torch):
+    yield
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("place", GPU_PLACES)
+def test_the_kernel_serves_each_framework(silu, place):
+    x = make_array(place, VALUES)
+    for array, values in ((x, VALUES), (x[:, ::2], VALUES[:, ::2])):
+        result = silu.silu(array)
+        assert type(result) is type(x)
+        np.testing.assert_allclose(read_values(result), values / (1 + np.exp(-values)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("place", GPU_PLACES)
+def test_an_output_shares_the_arguments_stream(torch, cupy, place):
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        x = make_array(place, VALUES)
+        a, _ = PAIR(x, x)
+        for like in (x, a):
+            out = fdx.empty(3, "f4", like=like)
+            assert (out.stream, out.data_ptr % 256) == (a.stream, 0)
+
+
+def test_the_kernel_runs_on_torchs_stream(silu, torch):
+    side = torch.cuda.Stream()
+
+    def one_round(n):
+        delay(side)
+        return silu.silu(x.fill_(n + LARGE))[0].item() - LARGE
+
+    with torch.cuda.stream(side):
+        x = torch.zeros(8, device="cuda")
+        assert count_wrong(one_round, ROUNDS) == 0
+
+
+def test_the_kernel_runs_on_cupys_stream(silu, cupy):
+    def one_round(n):
+        delay(side)
+        x.fill(n + LARGE)
+        return silu.silu(x)[0].item() - LARGE
+
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        x = cupy.zeros(8, "f4")
+        assert count_wrong(one_round, ROUNDS) == 0
+
+
+def test_the_kernel_in_torchs_capture(silu, torch):
+    x, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
+    silu.silu(x)
+    with torch.cuda.graph(graph):
+        result = silu.silu(x + LARGE)
+    for n in (3, 5):
+        x.fill_(n)
+        graph.replay()
+        assert result.tolist() == [n + LARGE] * 8
+
+
+def test_the_kernel_in_cupys_capture(silu, cupy):
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        x = cupy.ones(8, "f4")
+        silu.silu(x)  # Also leaves a block in CuPy's pool, which cannot grow in a capture.
+        side.begin_capture()
+        try:
+            result = silu.silu(x)
+        finally:
+            graph = side.end_capture()
+        for n in (LARGE, LARGE + 1):
+            x.fill(n)
+            graph.launch(side)
+            assert result.tolist() == [n] * 8
+
+
+def test_which_stream_a_call_gets(torch, cupy, probe):
+    first, second, third = torch.cuda.Stream(), cupy.cuda.Stream(), cupy.cuda.Stream()
+    with torch.cuda.stream(first), second:
+        a, b = torch.ones(2, device="cuda"), cupy.ones(2)
+        for tensors, handle in [
+            (PAIR(a, b), first.cuda_stream),
+            (PAIR(b, a), second.ptr),
+            (Signature(a=Arg(), b=Arg(writable=True))(a, b), second.ptr),
+            (PAIR(a, b, stream=third), third.ptr),
+        ]:
+            assert [tensor.stream for tensor in tensors] == [handle] * 2
+        assert probe.borrow(b, beside=probe.borrow(a)).fields["stream"] == first.cuda_stream
+
+
+def test_streams_are_ordered_into_the_kernel_and_back(torch, cupy):
+    signature = Signature(x=Arg(), out=Arg(writable=True))
+    home, away = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+
+    def one_round(n):
+        delay(home)
+        source, target = signature(x.fill_(n), out, stream=away)
+        delay(away, 300_000 if n % 2 else 1)
+        cupy.cuda.runtime.memcpyAsync(
+            target.data_ptr, source.data_ptr, 4, cupy.cuda.runtime.memcpyDeviceToDevice, away.ptr
+        )
+        del source, target
+        return out.item()
+
+    with torch.cuda.stream(home):
+        x, out = torch.zeros(1, device="cuda"), torch.zeros(1, device="cuda")
+        assert count_wrong(one_round, ROUNDS) == 0
+
+
+@pytest.mark.parametrize(("order", "strides"), [("C", (8, 4, 1)), ("F", (1, 3, 6))])
+def test_permitted_copies_and_moves(cupy, order, strides):
+    signature = Signature(a=Arg(contiguous=order, copy=True), b=Arg())
+    values, on_gpu = VALUES.transpose(1, 0, 2), cupy.asarray(VALUES).transpose(1, 0, 2)
+    for a, b in ((on_gpu, on_gpu), (values, on_gpu), (on_gpu, values)):
+        copy, other = signature(a, b)
+        assert (copy.strides, copy.device, copy.stream) == (strides, other.device, other.stream)
+        assert_same(fdx.to_numpy(copy), values)
+    with pytest.raises(errors.UnsupportedDeviceError, match="cuda:0 as in argument 'a'"):
+        PAIR(on_gpu, values)
+
+
+def test_wrapped_memory_is_ordered_and_freed(torch, cupy, probe):
+    deleted, like = [], torch.ones(1, device="cuda")
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        x = cupy.zeros(4, "f4")
+        x.fill(1)
+        delay(side, 20_000_000)
+        x.fill(7)
+    result = probe.wrap(x.data.ptr, 4, lambda: deleted.append(1), like, device=2, stream=side.ptr)
+    assert result.tolist() == [7] * 4 and not deleted
+    del result
+    assert soon(lambda: deleted == [1])
