@@ -62,20 +62,24 @@ def call_all(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> 
     deque(starmap(function, arguments), maxlen=0)
 
 
-def compare(label: str, functions: list[Callable[..., Any]], make: Callable[[], Any]) -> None:
-    arguments = [make() for _ in range(50)] * (CALLS // 50)
+def compare(label: str, functions: list[Callable[..., Any]], arguments: list[Any]) -> None:
+    arguments = arguments * (CALLS // len(arguments))
     calls = [partial(call_all, function) for function in functions]
     ours, *peers = (time / CALLS for time in race(calls, lambda: [arguments], rounds=41))
     row(label, *map(duration, (ours, *peers)), f"{min(peers) / ours:.1f}x")
 
 
+def thin(array: Any, step: int) -> Any:
+    return array if step == 1 else array[..., ::step]
+
+
 def kinds(gpu: bool) -> Iterator[tuple[str, Callable[..., Any]]]:
     if gpu:
-        yield "torch, CUDA", lambda *shape: torch.empty(shape, device="cuda")
-        yield "CuPy", lambda *shape: import_module("cupy").empty(shape, "f4")
+        yield "torch, CUDA", lambda shape: torch.empty(shape, device="cuda")
+        yield "CuPy", lambda shape: import_module("cupy").empty(shape, "f4")
     else:
-        yield "NumPy", lambda *shape: np.empty(shape, "f4")
-        yield "torch", lambda *shape: torch.empty(shape)
+        yield "NumPy", lambda shape: np.empty(shape, "f4")
+        yield "torch", lambda shape: torch.empty(shape)
 
 
 def main() -> None:
@@ -86,19 +90,25 @@ def main() -> None:
     borrow = build(ROOT / "examples" / "c_extension", "axpy", BORROW).borrow
     nop = tvm_ffi.get_global_func("testing.nop")
     matmul = fdx.Signature(
-        a=fdx.Arg("float32", "*batch m k"),
-        b=fdx.Arg(None, "*batch k n", dtype_of="a"),
-        out=fdx.Arg(None, "*batch m n", dtype_of="a", writable=True),
+        a=fdx.Arg("float32", "m k"),
+        b=fdx.Arg("float32", "k n"),
+        out=fdx.Arg("float32", "m n", writable=True),
+    )
+    batched = fdx.Signature(
+        a=fdx.Arg({"float16", "float32"}, "*batch m k"),
+        b=fdx.Arg(shape="*batch k n", dtype_of="a"),
+        out=fdx.Arg(shape="*batch m n", dtype_of="a", writable=True),
     )
     describe_machine("numpy", "torch", "apache-tvm-ffi", "nanobind")
     heading("Checking arguments", "Work", "fdx", "tvm-ffi", "nanobind", "Against the faster")
     for name, new in kinds(gpu):
-        for label, make in [
-            ("matrices", lambda new=new: (new(64, 32), new(32, 16), new(64, 16))),
-            ("strided, 5 axes", lambda new=new: [new(2, 3, 4, 32, 64)[..., ::2] for _ in "abc"]),
+        for label, ours, peer, shapes, step in [
+            ("Signature of three matrices", matmul, bound.three, [(64, 8), (8, 16), (64, 16)], 1),
+            ("the same, strided with 5 axes", batched, bound.three, [(2, 3, 4, 32, 64)] * 3, 2),
+            ("C borrow of one matrix", borrow, bound.one, [(64, 32)], 1),
         ]:
-            compare(f"Signature of three, {name}, {label}", [matmul, nop, bound.three], make)
-        compare(f"C borrow, {name}", [borrow, nop, bound.one], lambda new=new: (new(64, 32),))
+            arguments = [tuple(thin(new(shape), step) for shape in shapes) for _ in range(50)]
+            compare(f"{name}: {label}", [ours, nop, peer], arguments)
 
 
 if __name__ == "__main__":

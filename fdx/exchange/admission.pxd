@@ -1,3 +1,5 @@
+from libc.string cimport memcmp
+
 from fdx.abi.api cimport FDXNeeds
 from fdx.abi.dlpack cimport DLDataType, DLDevice
 from fdx.core.layout cimport on_gpu, on_host, same_device
@@ -13,7 +15,7 @@ cdef int name_argument(object error, const FDXNeeds* needs) except -1
 
 
 cdef inline bint same_dtype(DLDataType a, DLDataType b) noexcept nogil:
-    return a.code == b.code and a.bits == b.bits and a.lanes == b.lanes
+    return memcmp(&a, &b, sizeof(DLDataType)) == 0
 
 
 cdef inline bint same_place(DLDevice a, DLDevice b) noexcept nogil:

@@ -11,8 +11,8 @@ from fdx.abi.api cimport (
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.layout cimport (
-    COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, is_addressable,
-    on_gpu, on_host, same_device,
+    COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
+    is_addressable, on_gpu, on_host, same_device,
 )
 from fdx.core.stream cimport Stream, legacy_stream, same_stream
 from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, view_of
@@ -29,6 +29,10 @@ from fdx.errors import (
     BadArgumentError, CopyRequiredError, ExchangeError, UnsupportedDeviceError,
     UnsupportedDTypeError,
 )
+
+cdef enum:
+    ACCEPTED_TRAITS = READ_ONLY | PACKED | NEGATIVE_STRIDES
+    HARMLESS_TRAITS = ACCEPTED_TRAITS | SCATTERED
 
 cdef enum Misfit:
     FITS
@@ -49,7 +53,7 @@ cdef class Kernel(Framework):
     def __init__(self):
         self.name = "a kernel"
         self.accepts.dtypes = ~0
-        self.accepts.traits = READ_ONLY | PACKED | NEGATIVE_STRIDES
+        self.accepts.traits = ACCEPTED_TRAITS
         self.accepts.gaps = self.accepts.host = self.accepts.gpu = self.accepts.any_label = True
         self.accepts.host_alignment = self.accepts.gpu_alignment = 1
 
@@ -61,6 +65,9 @@ cdef class Kernel(Framework):
 
 
 cdef Kernel kernel = Kernel()
+cdef object last_type = None  # Arguments mostly have the type of the one before.
+cdef Framework last_framework = None
+cdef bint last_is_torch = False
 
 
 cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
@@ -70,61 +77,85 @@ cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
 cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call):
     """A Tensor that meets `needs`. On a GPU it stays on its own stream."""
     cdef Request request
+    cdef Tensor tensor
     start_request(&request, kernel, None, None)
     if not may_copy(needs):
         request.copy = NEVER
-    if for_one_call:
-        # As in torch's own operators, the storage is held but not locked against resizing.
-        request.dry_run = is_plain_torch(array)
-    cdef Tensor tensor = <Tensor>convert(array, &request)
+    if type(array) is not last_type:
+        note_type(array)
+    if last_framework is None:
+        return admit_with_care(array, needs, &request)
+    # As in torch's own operators, the storage is held but not locked against resizing.
+    request.dry_run = for_one_call and last_is_torch
+    tensor = last_framework.read(array, &request)
+    if needs_no_route(tensor) and find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
+        return tensor
+    return admit_with_care(array, needs, &request)
+
+
+cdef int note_type(object array) except -1:
+    """A framework's array can be read twice, which a capsule or a foreign producer cannot."""
+    global last_type, last_framework, last_is_torch
+    reader = reader_for(array)
+    cdef Framework framework = <Framework>reader if isinstance(reader, Framework) else None
+    cdef bint is_torch = (
+        framework is not None and framework.name == "torch" and framework.is_native(array)
+    )
+    _replaced = last_type  # Freeing it can run other threads, so that comes last.
+    last_type, last_framework, last_is_torch = type(array), framework, is_torch
+    return 0
+
+
+cdef inline bint needs_no_route(Tensor tensor) noexcept:
+    if tensor.layout.traits & ~HARMLESS_TRAITS or tensor.attached is not None:
+        return False
+    if tensor.ready is None:
+        return tensor.dl.device.device_type == kDLCPU
+    return tensor.dl.device.device_type == kDLCUDA and tensor.ready.durable
+
+
+cdef Tensor admit_with_care(object array, const FDXNeeds* needs, Request* request):
+    cdef Tensor tensor = <Tensor>convert(array, request)
     if tensor.ready is not None and not tensor.ready.durable:
         # A framework has just named its stream, but a remembered handle may be stale.
         if type(array) is Tensor or PyCapsule_CheckExact(array):
             stream = reachable(tensor.ready) or legacy_stream(tensor.ready.device)
             tensor = hand_over(tensor, stream)
-    cdef Misfit misfit = find_misfit(tensor, needs)
+    cdef Misfit misfit = find_misfit(&tensor.dl, &tensor.layout, needs)
     return tensor if misfit == FITS else mend(tensor, needs, misfit)
 
 
-cdef inline bint is_plain_torch(object array) except -1:
-    reader = reader_for(array)
-    return (
-        isinstance(reader, Framework) and (<Framework>reader).name == "torch"
-        and (<Framework>reader).is_native(array)
-    )
-
-
-cdef inline Misfit find_misfit(Tensor tensor, const FDXNeeds* needs) noexcept:
-    cdef uint32_t traits = tensor.layout.traits
-    if needs.dtype.lanes and not same_dtype(needs.dtype, tensor.dl.dtype):
+cdef inline Misfit find_misfit(
+    const DLTensor* view, const Layout* layout, const FDXNeeds* needs
+) noexcept:
+    if needs.dtype.lanes and not same_dtype(needs.dtype, view.dtype):
         return WRONG_DTYPE
-    if needs.ndim >= 0 and needs.ndim != tensor.dl.ndim:
+    if needs.ndim >= 0 and needs.ndim != view.ndim:
         return WRONG_NDIM
     if needs.flags & FDX_NEED_WRITABLE:
-        if traits & (READ_ONLY | COPIED):
+        if layout.traits & (READ_ONLY | COPIED):
             return NOT_WRITABLE
-        if traits & SCATTERED and may_overlap(&tensor.dl):
+        if layout.traits & SCATTERED and may_overlap(view):
             return OVERLAPPING
     if needs.device_type and not same_place(
-        tensor.dl.device, DLDevice(<DLDeviceType>needs.device_type, tensor.dl.device.device_id)
+        view.device, DLDevice(<DLDeviceType>needs.device_type, view.device.device_id)
     ):
         return WRONG_DEVICE
-    if tensor.layout.size == 0:
+    if layout.size == 0:
         return FITS
-    if needs.flags & FDX_NEED_ROW_MAJOR and traits & SCATTERED:
+    if needs.flags & FDX_NEED_ROW_MAJOR and layout.traits & SCATTERED:
         return NOT_ROW_MAJOR
-    if needs.flags & FDX_NEED_COLUMN_MAJOR and not is_column_major(&tensor.dl):
+    if needs.flags & FDX_NEED_COLUMN_MAJOR and not is_column_major(view):
         return NOT_COLUMN_MAJOR
-    if (<uintptr_t>tensor.dl.data + tensor.dl.byte_offset) & (alignment(tensor, needs) - 1):
+    if (<uintptr_t>view.data + view.byte_offset) & (alignment(view, needs) - 1):
         return UNALIGNED
     return FITS
 
 
-cdef inline uint32_t alignment(Tensor tensor, const FDXNeeds* needs) noexcept:
-    cdef uint32_t size = element_bytes(tensor.dl.dtype)
-    if tensor.dl.dtype.lanes > 1:
-        size = min(size & -size, 16)
-    return max(size, needs.alignment)
+cdef inline uint32_t alignment(const DLTensor* view, const FDXNeeds* needs) noexcept:
+    """The largest power of two that divides an element's size, up to the widest load."""
+    cdef uint32_t size = element_bytes(view.dtype) | 16
+    return max(size & -size, needs.alignment)
 
 
 cdef bint is_column_major(const DLTensor* view) noexcept:
@@ -139,8 +170,14 @@ cdef bint is_column_major(const DLTensor* view) noexcept:
 
 cdef bint may_overlap(const DLTensor* view) noexcept:
     """False if each step clears all that the shorter ones reach, as after any slicing."""
-    cdef int64_t step, reach
+    cdef int64_t step, reach = 0
     cdef int axis, other
+    for axis in range(view.ndim - 1, -1, -1):  # Usually the steps are already in order.
+        if view.shape[axis] > 1 and llabs(view.strides[axis]) <= reach:
+            break
+        reach += (view.shape[axis] - 1) * llabs(view.strides[axis])
+    else:
+        return False
     for axis in range(view.ndim):
         if view.shape[axis] > 1:
             step, reach = llabs(view.strides[axis]), 0
@@ -158,7 +195,7 @@ cdef Tensor mend(Tensor tensor, const FDXNeeds* needs, Misfit misfit):
         if misfit == WRONG_DEVICE:
             device = wanted_device(needs)
         tensor = copy_in_order(tensor, needs, device)
-        misfit = find_misfit(tensor, needs)
+        misfit = find_misfit(&tensor.dl, &tensor.layout, needs)
         if misfit == FITS:
             return tensor
     raise refusal(tensor, needs, misfit)
@@ -173,7 +210,7 @@ cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str w
     if not may_copy(needs):
         raise wrong_device(tensor, device, whose)
     tensor = copy_in_order(tensor, needs, device)
-    cdef Misfit misfit = find_misfit(tensor, needs)
+    cdef Misfit misfit = find_misfit(&tensor.dl, &tensor.layout, needs)
     if misfit != FITS:
         raise refusal(tensor, needs, misfit)
     return tensor
@@ -239,7 +276,7 @@ cdef object refusal(Tensor tensor, const FDXNeeds* needs, Misfit misfit):
         )
     if misfit == UNALIGNED:
         return CopyRequiredError(
-            f"expected an address aligned to {alignment(tensor, needs)} bytes, and got "
+            f"expected an address aligned to {alignment(&tensor.dl, needs)} bytes, and got "
             f"{tensor.data_ptr:#x}"
         )
     return CopyRequiredError(

@@ -5,7 +5,6 @@ from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
-from libc.string cimport memcmp
 
 from fdx.abi.api cimport (
     FDX_ANY_NDIM, FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE,
@@ -123,6 +122,7 @@ cdef class Signature:
     if given, or else that of the first writable argument, or else that of the first argument.
     """
     cdef void* entry  # The vectorcall function.
+    cdef int count, slot_count
     cdef tuple parameters
     cdef dict positions
     cdef tuple slot_names
@@ -145,7 +145,7 @@ cdef class Signature:
                 (<Parameter>self.parameters[self.positions[root]]).dtype_slot = slot
         if len(slots) > MAX_NAMES:
             raise BadArgumentError(f"a Signature has at most {<int>MAX_NAMES} shared names")
-        self.slot_names = tuple(slots)
+        self.count, self.slot_count, self.slot_names = len(args), len(slots), tuple(slots)
         self.entry = <void*>call
 
     def __call__(self, /, *arrays, **named):
@@ -172,17 +172,20 @@ cdef str dtype_root(dict args, str name):
     raise BadArgumentError(f"the dtype_of of argument {name!r} leads back to itself")
 
 
-cdef object call(object callee, PyObject** given, size_t flagged_count, PyObject* keywords):
-    cdef Signature self = <Signature>callee
-    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count), position
-    if keywords == NULL and count == len(self.parameters):
+cdef object call(Signature self, PyObject** given, size_t flagged_count, PyObject* keywords):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
+    if keywords == NULL and count == self.count:
         return check(self, given, None)
+    return call_by_name(self, given, count, keywords)
 
+
+cdef object call_by_name(Signature self, PyObject** given, Py_ssize_t count, PyObject* keywords):
+    cdef Py_ssize_t position
     cdef PyObject* arrays[MAX_ARGUMENTS]
     cdef object stream = None
-    if count > len(self.parameters):
+    if count > self.count:
         raise TypeError(f"expected the arguments ({', '.join(self.args)}), and got {count}")
-    for position in range(len(self.parameters)):
+    for position in range(self.count):
         arrays[position] = given[position] if position < count else NULL
     for name in () if keywords == NULL else <tuple>keywords:
         position = self.positions.get(name, ANY)
@@ -195,7 +198,7 @@ cdef object call(object callee, PyObject** given, size_t flagged_count, PyObject
         else:
             raise TypeError(f"argument {name!r} was given twice")
         count += 1
-    for position in range(len(self.parameters)):
+    for position in range(self.count):
         if arrays[position] == NULL:
             if not parameter_at(self, position).optional:
                 raise TypeError(f"argument {parameter_at(self, position).name!r} is missing")
@@ -211,11 +214,11 @@ cdef object check(Signature self, PyObject** arrays, object stream):
     cdef Binding bindings[MAX_NAMES]
     # Not yet a tuple: reading an array can run code that would find its empty places.
     cdef PyObject* tensors[MAX_ARGUMENTS]
-    cdef int position, count = len(self.parameters), held = 0
+    cdef int position, count = self.count, held = 0
     cdef bint all_on_cpu = True
     cdef Parameter parameter = None
     cdef Tensor tensor
-    for position in range(len(self.slot_names)):
+    for position in range(self.slot_count):
         bindings[position].argument = ANY
     try:
         for position in range(count):
@@ -253,7 +256,7 @@ cdef Tensor on_own_device(Parameter parameter, Tensor tensor):
     return move_to(tensor, &parameter.needs, device, "")
 
 
-cdef int match_dtype(
+cdef inline int match_dtype(
     Signature self, int position, Tensor tensor, PyObject** tensors, Binding* bindings
 ) except -1:
     cdef Parameter parameter = parameter_at(self, position)
@@ -292,9 +295,7 @@ cdef inline int match_shape(
         binding = &bindings[parameter.many_slot]
         if binding.argument == ANY:
             binding[0] = Binding(position, spare, extent + parameter.many_at)
-        elif binding.count != spare or memcmp(
-            binding.extents, extent + parameter.many_at, spare * sizeof(int64_t)
-        ):
+        elif not same_extents(binding, extent + parameter.many_at, spare):
             raise wrong_shape(self, parameter, tensor, parameter.many_slot, bindings)
     for index in range(parameter.symbol_count):
         if index == parameter.many_at:
@@ -312,6 +313,16 @@ cdef inline int match_shape(
             raise wrong_shape(self, parameter, tensor, ANY, bindings)
         extent += 1
     return 0
+
+
+cdef inline bint same_extents(Binding* binding, const int64_t* extents, int count) noexcept:
+    cdef int axis
+    if binding.count != count:
+        return False
+    for axis in range(count):
+        if binding.extents[axis] != extents[axis]:
+            return False
+    return True
 
 
 cdef str as_in(Signature self, int position):
@@ -335,7 +346,7 @@ cdef object wrong_shape(
 cdef int find_leader(Signature self, PyObject** tensors) noexcept:
     """The argument that decides the device and the stream; ANY if all are None."""
     cdef int position, leader = ANY, best = -1
-    for position in range(len(self.parameters)):
+    for position in range(self.count):
         if tensors[position] != <PyObject*>None and parameter_at(self, position).rank > best:
             leader, best = position, parameter_at(self, position).rank
     return leader
@@ -359,7 +370,7 @@ cdef int bring_together(Signature self, PyObject** tensors, object wanted_stream
         raise StreamError(
             f"stream is {wanted_stream!r}, and fdx drives no streams on {tensor.device}; pass None"
         )
-    for position in range(len(self.parameters)):
+    for position in range(self.count):
         parameter, tensor = parameter_at(self, position), <Tensor>tensors[position]
         if tensor is None:
             continue

@@ -1,6 +1,7 @@
 """Outputs for any library that has a C exchange table: its allocator, and its array type."""
 
 cimport cython
+from cpython.exc cimport PyErr_Clear
 from cpython.ref cimport Py_DECREF
 from libc.stdint cimport int64_t, uintptr_t
 
@@ -83,6 +84,7 @@ cdef Tensor allocate_bytes(DLPackExchangeAPI* table, int64_t count, DLDevice dev
     cdef DLManagedTensorVersioned* managed = NULL
     cdef list notes = []
     if table.managed_tensor_allocator(&prototype, &managed, <void*>notes, note_error):
+        PyErr_Clear()  # cuda-core raises as well.
         kind, message = notes[0] if notes else ("", "no reason was given")
         if kind == "NotImplementedError":
             return None
