@@ -12,19 +12,19 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import tvm_ffi.testing
 from timing import describe_machine, duration, heading, race, row
 
 import fdx
 
 ROOT = Path(__file__).resolve().parent.parent
-CALLS = 2000
+CALLS = 1000
 
 BORROW = """
 #include <fdx_api.h>
@@ -65,7 +65,7 @@ def call_all(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> 
 def compare(label: str, functions: list[Callable[..., Any]], arguments: list[Any]) -> None:
     arguments = arguments * (CALLS // len(arguments))
     calls = [partial(call_all, function) for function in functions]
-    ours, *peers = (time / CALLS for time in race(calls, lambda: [arguments], rounds=41))
+    ours, *peers = (time / CALLS for time in race(calls, lambda: [arguments], rounds=31))
     row(label, *map(duration, (ours, *peers)), f"{min(peers) / ours:.1f}x")
 
 
@@ -88,7 +88,10 @@ def main() -> None:
     gpu = parser.parse_args().gpu
     bound = build(ROOT / "tests" / "kernels" / "nanobind_module", "bound")
     borrow = build(ROOT / "examples" / "c_extension", "axpy", BORROW).borrow
-    nop = tvm_ffi.get_global_func("testing.nop")
+    nops = []
+    if find_spec("tvm_ffi"):
+        import_module("tvm_ffi.testing")
+        nops.append(import_module("tvm_ffi").get_global_func("testing.nop"))
     matmul = fdx.Signature(
         a=fdx.Arg("float32", "m k"),
         b=fdx.Arg("float32", "k n"),
@@ -99,8 +102,9 @@ def main() -> None:
         b=fdx.Arg(shape="*batch k n", dtype_of="a"),
         out=fdx.Arg(shape="*batch m n", dtype_of="a", writable=True),
     )
-    describe_machine("numpy", "torch", "apache-tvm-ffi", "nanobind")
-    heading("Checking arguments", "Work", "fdx", "tvm-ffi", "nanobind", "Against the faster")
+    describe_machine("numpy", "torch", "nanobind", *["apache-tvm-ffi"] * len(nops))
+    peers = ["tvm-ffi"] * len(nops) + ["nanobind"]
+    heading("Checking arguments", "Work", "fdx", *peers, "Against the faster")
     for name, new in kinds(gpu):
         for label, ours, peer, shapes, step in [
             ("Signature of three matrices", matmul, bound.three, [(64, 8), (8, 16), (64, 16)], 1),
@@ -108,7 +112,7 @@ def main() -> None:
             ("C borrow of one matrix", borrow, bound.one, [(64, 32)], 1),
         ]:
             arguments = [tuple(thin(new(shape), step) for shape in shapes) for _ in range(50)]
-            compare(f"{name}: {label}", [ours, nop, peer], arguments)
+            compare(f"{name}: {label}", [ours, *nops, peer], arguments)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import fdx
 
 subprocess.run(
     [
-        *("nvcc", "-O2", "-shared", "-Xcompiler", "-fPIC", "-arch=sm_75"),
+        *("nvcc", "-O2", "-shared", "-Xcompiler", "-fPIC", "-arch=all-major"),
         *("-I", fdx.get_include(), "-I", sysconfig.get_path("include")),
         *("-o", f"silu{sysconfig.get_config_var('EXT_SUFFIX')}"),
         str(Path(__file__).with_name("silu.cu")),

@@ -14,7 +14,7 @@ from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
     is_addressable, on_gpu, on_host, same_device,
 )
-from fdx.core.stream cimport Stream, legacy_stream, same_stream
+from fdx.core.stream cimport Stream, handle_here, legacy_stream, same_stream
 from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, view_of
 from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
 from fdx.cuda.handover cimport hand_over
@@ -303,8 +303,10 @@ cdef int name_argument(object error, const FDXNeeds* needs) except -1:
 
 
 cdef Stream work_stream(Tensor tensor):
-    """Where a kernel runs when this GPU tensor decides."""
-    return legacy_stream(tensor.dl.device.device_id) if tensor.ready is None else tensor.ready
+    """Where a kernel runs when this GPU tensor decides. Another thread's stream has no name here."""
+    if tensor.ready is None or handle_here(tensor.ready) != tensor.ready.handle:
+        return legacy_stream(tensor.dl.device.device_id)
+    return tensor.ready
 
 
 @cython.final
