@@ -303,7 +303,7 @@ cdef int name_argument(object error, const FDXNeeds* needs) except -1:
 
 
 cdef Stream work_stream(Tensor tensor):
-    """Where a kernel runs when this GPU tensor decides. Another thread's stream has no name here."""
+    """Where a kernel runs if this GPU tensor leads. Another thread's stream has no name here."""
     if tensor.ready is None or handle_here(tensor.ready) != tensor.ready.handle:
         return legacy_stream(tensor.dl.device.device_id)
     return tensor.ready
