@@ -8,6 +8,7 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 # GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
@@ -38,6 +39,14 @@ class BuildBesideSources(build_ext):
             self.copy_extensions_to_source()
 
 
+class BuildWithHeaders(build_py):
+    """Ship include/ inside the package, where fdx.get_include() looks first."""
+
+    def run(self) -> None:
+        super().run()
+        self.copy_tree("include", str(Path(self.build_lib, "fdx", "include")))
+
+
 def extension(source: Path) -> Extension:
     flags = FLAGS + LOOP_FLAGS * (source.as_posix() in LOOP_MODULES)
     return Extension(
@@ -55,7 +64,7 @@ def extension(source: Path) -> Extension:
 
 if __name__ == "__main__":
     setup(
-        cmdclass={"build_ext": BuildBesideSources},
+        cmdclass={"build_ext": BuildBesideSources, "build_py": BuildWithHeaders},
         ext_modules=cythonize(
             [extension(source) for source in sorted(Path("fdx").rglob("*.pyx"))],
             build_dir="build/cython",
