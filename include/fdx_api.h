@@ -41,13 +41,14 @@ typedef struct {
   uint32_t alignment; /* of the first element: a power of two, and always at least its own */
 } FDXNeeds;
 
-/* An array, held until fdx_release. Nothing in it may be edited but the elements. */
+/* An array, held until fdx_release. Edit only the elements, and never copy or move the struct. */
 typedef struct {
   DLTensor tensor; /* has strides; on the CPU and CUDA, byte_offset is 0 */
   uint64_t flags;  /* DLPack's READ_ONLY and IS_COPIED; narrow elements are always packed */
   void *stream;    /* on CUDA, the cudaStream_t to work on; NULL elsewhere */
   PyObject *owner; /* private */
   uint64_t is_new; /* private */
+  int64_t axes[12]; /* private */
 } FDXView;
 
 typedef void (*FDXDeleter)(void *context);

@@ -30,6 +30,7 @@ cdef extern from "fdx_api.h":
         void* stream
         PyObject* owner
         uint64_t is_new
+        int64_t axes[12]
 
     ctypedef void (*FDXDeleter)(void* context) noexcept
 

@@ -7,7 +7,7 @@ from cpython.buffer cimport (
 )
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU
@@ -244,9 +244,62 @@ cdef bint fit_request(Py_buffer* buffer, int flags) noexcept:
     return True
 
 
+cdef extern from "Python.h":
+    void PyObject_GC_Track(void* pointer)
+    void PyObject_GC_UnTrack(void* pointer)
+    PyObject* PyObject_Init(PyObject* pointer, PyTypeObject* kind)
+
+
+cdef extern from *:
+    """
+    #define fdx_has_weak_references(o) \\
+      (*(void **)((char *)(o) + Py_TYPE(o)->tp_weaklistoffset) != NULL)
+    """
+    bint has_weak_references "fdx_has_weak_references"(PyObject* pointer)
+
+
+cdef enum:
+    MAX_SPARES = 16
+
+# Freed Tensors whose fields are all blank but the description, so that they need no clearing.
+cdef PyObject* spares[MAX_SPARES]
+cdef int spare_count = 0
+cdef void (*free_fully)(PyObject*) noexcept
+
+
+cdef void free_tensor(PyObject* pointer) noexcept:
+    """Most Tensors hold only an array that outlives them, so freeing them runs no other code."""
+    global spare_count
+    if (
+        spare_count == MAX_SPARES or (<Tensor>pointer).releaser != NULL
+        or (<Tensor>pointer).dl.shape != (<Tensor>pointer).axes
+        or (<Tensor>pointer).ready is not None or (<Tensor>pointer).producer is not None
+        or (<Tensor>pointer).attached is not None or has_weak_references(pointer)
+        or reference_count(<PyObject*>(<Tensor>pointer).owner) == 1
+    ):
+        free_fully(pointer)
+        return
+    PyObject_GC_UnTrack(pointer)
+    (<Tensor>pointer).owner = None
+    spares[spare_count] = pointer
+    spare_count += 1
+
+
+free_fully = <void (*)(PyObject*) noexcept>(<PyTypeObject*>Tensor).tp_dealloc
+(<void**>&(<PyTypeObject*>Tensor).tp_dealloc)[0] = <void*>free_tensor
+
+
 cdef Tensor new_tensor(object owner):
     """Attach the owner first and call describe() after, so that a refusal releases it."""
-    cdef Tensor tensor = Tensor.__new__(Tensor)
+    global spare_count
+    cdef Tensor tensor
+    if spare_count:
+        spare_count -= 1
+        tensor = <Tensor>PyObject_Init(spares[spare_count], <PyTypeObject*>Tensor)
+        Py_DECREF(tensor)
+        PyObject_GC_Track(<void*>tensor)
+    else:
+        tensor = Tensor.__new__(Tensor)
     tensor.owner = owner
     tensor.dl.shape = tensor.axes
     return tensor

@@ -1,13 +1,14 @@
 from libc.string cimport memcmp
 
 from fdx.abi.api cimport FDXNeeds
-from fdx.abi.dlpack cimport DLDataType, DLDevice
-from fdx.core.layout cimport on_gpu, on_host, same_device
+from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor
+from fdx.core.layout cimport Layout, on_gpu, on_host, same_device
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 
 
 cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call)
+cdef bint fits(const DLTensor* view, const Layout* layout, const FDXNeeds* needs) noexcept
 cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str whose)
 cdef Stream work_stream(Tensor tensor)
 cdef Tensor order_on(Tensor tensor, const FDXNeeds* needs, Stream stream)

@@ -22,8 +22,11 @@ from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, order, reachable
 from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.dispatch cimport reader_for
 from fdx.frameworks.base cimport ALWAYS, NEVER, Framework, Request
+from fdx.frameworks.numpy cimport outline_ndarray
 
 import re
+
+import numpy as np
 
 from fdx.errors import (
     BadArgumentError, CopyRequiredError, ExchangeError, UnsupportedDeviceError,
@@ -65,6 +68,7 @@ cdef class Kernel(Framework):
 
 
 cdef Kernel kernel = Kernel()
+cdef object ndarray = np.ndarray
 cdef object last_type = None  # Arguments mostly have the type of the one before.
 cdef Framework last_framework = None
 cdef bint last_is_torch = False
@@ -76,6 +80,16 @@ cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
 
 cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call):
     """A Tensor that meets `needs`. On a GPU it stays on its own stream."""
+    cdef Tensor tensor
+    if type(array) is ndarray:
+        tensor = new_tensor(array)
+        if outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
+            if find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
+                return tensor
+    return admit_any(array, needs, for_one_call)
+
+
+cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call):
     cdef Request request
     cdef Tensor tensor
     start_request(&request, kernel, None, None)
@@ -123,6 +137,10 @@ cdef Tensor admit_with_care(object array, const FDXNeeds* needs, Request* reques
             tensor = hand_over(tensor, stream)
     cdef Misfit misfit = find_misfit(&tensor.dl, &tensor.layout, needs)
     return tensor if misfit == FITS else mend(tensor, needs, misfit)
+
+
+cdef bint fits(const DLTensor* view, const Layout* layout, const FDXNeeds* needs) noexcept:
+    return find_misfit(view, layout, needs) == FITS
 
 
 cdef inline Misfit find_misfit(

@@ -1,7 +1,8 @@
 """The public conversions."""
 
 from fdx.exchange.convert cimport convert, read_stream_argument, start_request
-from fdx.exchange.dispatch cimport framework_of, load_framework
+from fdx.exchange.dispatch cimport load_framework
+from fdx.exchange.tables cimport framework_like
 from fdx.frameworks.base cimport Framework, Request
 
 cdef Framework native = load_framework("fdx"), numpy = load_framework("numpy")
@@ -69,7 +70,7 @@ def to_jax(x, /, *, copy=None, device=None):
 def to_like(x, like, /, *, copy=None):
     """The values of `x` in the framework, and on the device, of `like`."""
     cdef Request request
-    cdef Framework framework = framework_of(like)
+    cdef Framework framework = framework_like(like)
     start_request(&request, framework, copy, None)
     framework.device_of(like, &request.device)
     return convert(x, &request)

@@ -12,29 +12,37 @@ from fdx.abi.context cimport FDXContext
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor, kDLCPU
 from fdx.core.capsules cimport open_capsule, peek_capsule, take_managed
 from fdx.core.export cimport Export, own_export
-from fdx.core.layout cimport COPIED, PADDED, READ_ONLY, on_gpu
+from fdx.core.layout cimport COPIED, PADDED, READ_ONLY, Layout, on_gpu
 from fdx.core.stream cimport Stream, handle_here, legacy_stream, new_stream
 from fdx.core.tensor cimport Tensor, describe, export_tensor, new_tensor
 from fdx.cuda.handover cimport guard
 from fdx.cuda.streams cimport reachable
 from fdx.exchange.admission cimport (
-    admit, move_to, name_argument, order_on, same_place, work_stream,
+    admit, fits, move_to, name_argument, order_on, same_place, work_stream,
 )
 from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.creation cimport allocate
 from fdx.exchange.tables cimport framework_like
 from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.numpy cimport outline_ndarray
+
+import numpy as np
 
 from fdx.errors import BadArgumentError, MalformedTensorError
 
 cdef enum:
     KNOWN_FLAGS = FDX_NEED_WRITABLE | FDX_NEED_ROW_MAJOR | FDX_NEED_COLUMN_MAJOR | FDX_MAY_COPY
 
+cdef object ndarray = np.ndarray
 cdef FDXNeeds NO_NEEDS = FDXNeeds(NULL, DLDataType(0, 0, 0), FDX_ANY_NDIM, 0, 0, 0)
 
 
+cdef inline bint is_sensible(const FDXNeeds* needs) noexcept:
+    return not (needs.flags & ~KNOWN_FLAGS or needs.alignment & (needs.alignment - 1))
+
+
 cdef inline int check_needs(const FDXNeeds* needs) except -1:
-    if needs.flags & ~KNOWN_FLAGS or needs.alignment & (needs.alignment - 1):
+    if not is_sensible(needs):
         raise BadArgumentError(
             f"FDXNeeds has flags {needs.flags:#x} and alignment {needs.alignment}; use the flags "
             "of fdx_api.h, and 0 or a power of two"
@@ -42,17 +50,21 @@ cdef inline int check_needs(const FDXNeeds* needs) except -1:
     return 0
 
 
-cdef inline Tensor held_by(const FDXView* view):
+cdef inline int check_held(const FDXView* view) except -1:
     if view == NULL or view.owner == NULL:
         raise BadArgumentError("this FDXView holds nothing: it was released, or its borrow failed")
-    return <Tensor>view.owner
+    return 0
 
 
 cdef Tensor place(Tensor tensor, const FDXNeeds* needs, const FDXView* beside):
-    cdef Tensor leader = tensor if beside == NULL else held_by(beside)
-    if not same_place(tensor.dl.device, leader.dl.device):
-        tensor = move_to(tensor, needs, leader.dl.device, " as in the other arguments")
-    return order_on(tensor, needs, work_stream(leader)) if on_gpu(tensor.dl.device) else tensor
+    if beside != NULL:
+        check_held(beside)
+        if not same_place(tensor.dl.device, beside.tensor.device):
+            tensor = move_to(tensor, needs, beside.tensor.device, " as in the other arguments")
+    if not on_gpu(tensor.dl.device):
+        return tensor
+    # On a GPU, a view's owner is always a Tensor.
+    return order_on(tensor, needs, work_stream(tensor if beside == NULL else <Tensor>beside.owner))
 
 
 cdef inline void* stream_of(Tensor tensor) noexcept:
@@ -81,9 +93,20 @@ cdef inline Tensor checked(
 
 
 cdef int borrow(object array, const FDXNeeds* needs, const FDXView* beside, FDXView* out) except -1:
+    cdef Layout layout
     if needs == NULL:
         needs = &NO_NEEDS
-    fill(out, checked(array, needs, beside, True), False)
+    if (  # A NumPy array is its own owner, so it needs no Tensor.
+        type(array) is ndarray and is_sensible(needs)
+        and (beside == NULL or beside.owner != NULL and beside.tensor.device.device_type == kDLCPU)
+        and outline_ndarray(array, &out.tensor, &layout, out.axes)
+        and fits(&out.tensor, &layout, needs)
+    ):
+        Py_INCREF(array)
+        out.flags, out.stream = layout.traits & READ_ONLY, NULL
+        out.owner, out.is_new = <PyObject*>array, False
+    else:
+        fill(out, checked(array, needs, beside, True), False)
     return 0
 
 
@@ -110,12 +133,12 @@ cdef object as_like(Tensor tensor, PyObject* like):
 
 
 cdef object to_like(const FDXView* view, PyObject* like):
-    cdef Tensor tensor = held_by(view)
+    check_held(view)
     if not view.is_new:
         raise BadArgumentError(
             "a borrowed view lasts only for the call; return the array itself, or use fdx_take"
         )
-    return as_like(tensor, like)
+    return as_like(<Tensor>view.owner, like)
 
 
 cdef DLManagedTensorVersioned* take(object array, const FDXNeeds* needs, void** stream) except NULL:

@@ -2,13 +2,15 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
-from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
-from fdx.core.dtypes cimport numpy_dtype_at, read_numpy_dtype, rows_named
+from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
+from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_named
 from fdx.core.host cimport as_ndarray
-from fdx.core.layout cimport BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SWAPPED
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.layout cimport (
+    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
+)
+from fdx.core.tensor cimport INLINE_AXES, Tensor, describe, new_tensor
 from fdx.frameworks.base cimport Framework, Reader, Request
 
 import numpy as np
@@ -20,9 +22,65 @@ cnp.import_array()
 
 cdef enum:
     WARN_ON_WRITE = -0x80000000  # The flag of broadcast_arrays' results, whose elements overlap.
+    BUILTIN_TYPES = 32
+    MODEST_BITS = 30  # INLINE_AXES products of two such numbers cannot overflow.
+
+cdef struct Builtin:
+    void* descr  # NumPy's one instance, which has this machine's byte order.
+    DLDataType dtype
+    int row
+    int shift  # From bytes to elements.
+
+cdef Builtin builtins[BUILTIN_TYPES]
+
+
+cdef int note_builtin(cnp.dtype descr) except -1:
+    cdef Builtin* builtin = &builtins[descr.type_num]
+    read_numpy_dtype(descr, &builtin.dtype)
+    builtin.descr, builtin.row = <void*>descr, find_row(builtin.dtype)
+    builtin.shift = (<object>descr.itemsize).bit_length() - 1
+    return 0
+
+
+for code in "?bBhHiIlLqQefdFD":
+    note_builtin(np.dtype(code))
+
+
+cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept:
+    """What describe() would find, in one pass, if the array is too modest to have a fault."""
+    cdef void* descr = <void*>cnp.PyArray_DESCR(<cnp.ndarray>array)
+    cdef Py_ssize_t axis, ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
+    cdef int flags = cnp.PyArray_FLAGS(<cnp.ndarray>array)
+    cdef Builtin* builtin = &builtins[cnp.PyArray_TYPE(<cnp.ndarray>array) & (BUILTIN_TYPES - 1)]
+    if builtin.descr != descr or ndim > INLINE_AXES:
+        return False
+    cdef const cnp.npy_intp* extents = cnp.PyArray_DIMS(<cnp.ndarray>array)
+    cdef const cnp.npy_intp* steps = cnp.PyArray_STRIDES(<cnp.ndarray>array)
+    cdef uintptr_t data = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)
+    cdef uint64_t count = 1, reach = 0, step_bits = 0, last_bits = 0, last, step
+    cdef int shift = builtin.shift
+    for axis in range(ndim):
+        last, step = extents[axis] - 1, steps[axis]
+        axes[axis], axes[ndim + axis] = last + 1, step >> shift
+        last_bits |= last
+        step_bits |= step
+        reach += last * step
+        count *= last + 1  # NumPy has checked this product.
+    if (step_bits | last_bits) >> MODEST_BITS or step_bits & ((1 << shift) - 1) or (data - 1) >> 62:
+        return False
+    view.data, view.device, view.ndim = <void*>data, DLDevice(kDLCPU, 0), ndim
+    view.dtype, view.shape, view.strides, view.byte_offset = builtin.dtype, axes, axes + ndim, 0
+    layout.size, layout.low, layout.high, layout.row = count, 0, reach + (1 << shift), builtin.row
+    layout.traits = 0 if flags & cnp.NPY_ARRAY_C_CONTIGUOUS else SCATTERED
+    if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE:
+        layout.traits |= READ_ONLY
+    return True
 
 
 cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
+    cdef Tensor tensor = new_tensor(array)
+    if not traits and outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
+        return tensor
     cdef DLTensor view
     cdef int flags = cnp.PyArray_FLAGS(array)
     view.data, view.byte_offset = cnp.PyArray_DATA(array), 0
@@ -35,7 +93,6 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
         traits |= READ_ONLY
     if not cnp.PyArray_ISNOTSWAPPED(array):
         traits |= SWAPPED
-    cdef Tensor tensor = new_tensor(array)
     describe(tensor, &view, traits | BYTE_STRIDES | PADDED)
     return tensor
 

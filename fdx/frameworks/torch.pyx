@@ -54,7 +54,7 @@ cdef class Torch(Framework):
     cdef Tensor read(self, object array, Request* request):
         cdef Tensor tensor = None
         if internals.enabled and (type(array) is TorchTensor or type(array) is Parameter):
-            if internals.has_autograd_state(array):
+            if internals.requires_grad(array):
                 refuse_autograd(array)
             tensor = internals.read_plain(array, not request.dry_run)
         if tensor is None:

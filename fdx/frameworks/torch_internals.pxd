@@ -49,7 +49,7 @@ cdef bint enabled
 cdef int python_words
 
 cdef Tensor read_plain(object array, bint lock)
-cdef bint has_autograd_state(object array) noexcept
+cdef bint requires_grad(object array) noexcept
 cdef bint is_heap_memory(object array) noexcept
 cdef int hold_storage(Tensor tensor, object array, bint lock) except -1
 cdef int learn(object array, Tensor tensor) except -1

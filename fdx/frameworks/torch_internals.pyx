@@ -19,6 +19,8 @@ import torch
 
 from fdx.core.shortcuts import SHORTCUTS_ALLOWED
 
+ctypedef unsigned char (*Query)(void*) noexcept
+
 cdef enum:
     MAX_KEY_SETS = 8
     MAX_DTYPES = 128
@@ -26,6 +28,7 @@ cdef enum:
     RELEASE_RESOURCES = 2
     INCREF_PYOBJECT = 3
     DECREF_PYOBJECT = 4
+    REQUIRES_GRAD = 1  # In that of AutogradMetaInterface.
 
 cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
@@ -76,8 +79,9 @@ cdef Tensor read_plain(object array, bint lock):
     return tensor
 
 
-cdef bint has_autograd_state(object array) noexcept:
-    return impl_of(array).autograd != NULL
+cdef bint requires_grad(object array) noexcept:
+    cdef void* autograd = impl_of(array).autograd
+    return autograd != NULL and (<Query**>autograd)[0][REQUIRES_GRAD](autograd) != 0
 
 
 cdef bint is_heap_memory(object array) noexcept:
@@ -182,10 +186,11 @@ cdef bint layouts_match() except -1:
     probe.numpy()
     shared = torch.empty(4, device="cpu")._lazy_clone()
     with torch.inference_mode(False):
-        plain, leaf = torch.empty(1, device="cpu"), torch.empty(1, device="cpu").requires_grad_()
+        plain, leaf = torch.empty(2, device="cpu"), torch.empty(2, device="cpu").requires_grad_()
+        samples = (plain, leaf, plain[1:], leaf[1:])
     return (
         not storage.resizable and impl_of(shared).storage.needs_care
-        and has_autograd_state(leaf) and not has_autograd_state(plain)
+        and [requires_grad(x) for x in samples] == [x.requires_grad for x in samples]
     )
 
 

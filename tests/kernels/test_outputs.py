@@ -55,7 +55,7 @@ def test_a_faulty_allocator_is_refused(probe, allocate, kind):
 
 def test_a_table_gives_its_own_type(probe):
     like = probe.Foreign(VALUES)
-    shared, copied = (probe.take(array).give(like) for array in (VALUES, VALUES[::-1]))
+    shared, copied = (fdx.to_like(array, like) for array in (VALUES, VALUES[::-1]))
     assert type(shared) is probe.Foreign and shared.tensor.data_ptr == VALUES.ctypes.data
     assert copied.tensor.strides == (1,)
     assert_same(copied.tensor, VALUES[::-1])

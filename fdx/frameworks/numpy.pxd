@@ -1,0 +1,7 @@
+from libc.stdint cimport int64_t
+
+from fdx.abi.dlpack cimport DLTensor
+from fdx.core.layout cimport Layout
+
+
+cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept
