@@ -5,7 +5,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from fdx.conformance import matrix
+from fdx.conformance import AdapterError, matrix
+from fdx.conformance.abi import HeaderError
+from fdx.conformance.commands import add_abi, add_check
 from fdx.core.dtypes import as_dtype
 from fdx.core.identity import Extension
 from fdx.cuda.devices import devices
@@ -17,13 +19,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="command")
     _add_matrix(commands.add_parser("matrix", help="convert between the installed frameworks"))
     _add_devices(commands.add_parser("devices", help="list the visible GPUs"))
+    add_check(commands.add_parser("check", help="run the DLPack conformance suites on libraries"))
+    add_abi(commands.add_parser("abi", help="print the struct layouts, or compare a dlpack.h"))
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))
-    except ExchangeError as error:
-        parser.exit(2, f"fdx: {error}\n")
     except BrokenPipeError:
         return 1
+    except (ExchangeError, AdapterError, HeaderError, OSError) as error:
+        parser.exit(2, f"fdx: {error}\n")
 
 
 def _add_matrix(parser: argparse.ArgumentParser) -> None:

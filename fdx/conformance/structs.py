@@ -6,6 +6,8 @@ from typing import Any
 Deleter = c.CFUNCTYPE(None, c.c_void_p)
 SetError = c.CFUNCTYPE(None, c.c_void_p, c.c_char_p, c.c_char_p)
 READ_ONLY, IS_COPIED, IS_PADDED = 1, 2, 4
+VERSION = (1, 3)
+LAST_DTYPE_CODE = 17
 
 
 class DLPackVersion(c.Structure):
@@ -85,6 +87,8 @@ def python_api(name: str, result: Any, *arguments: Any) -> Any:
 
 capsule_name = python_api("PyCapsule_GetName", c.c_char_p, c.py_object)
 capsule_pointer = python_api("PyCapsule_GetPointer", c.c_void_p, c.py_object, c.c_char_p)
+rename_capsule = python_api("PyCapsule_SetName", c.c_int, c.py_object, c.c_char_p)
+keep_forever = python_api("Py_IncRef", None, c.py_object)
 _decref = python_api("Py_DecRef", None, c.c_void_p)
 
 

@@ -1,4 +1,4 @@
-"""A producer that exports whatever it is told to, valid or not, and counts its deleter's calls."""
+"""Producers that export whatever they are told to, valid or not, and count their deleter's calls."""
 
 import ctypes
 from collections.abc import Sequence
@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fdx.conformance import ledger, structs
+from fdx.conformance import ledger, memory, structs
 from fdx.core.dtypes import as_dtype
 
 KEEP: Any = object()
 """Take this field from the array."""
-
-_keep_forever = structs.python_api("Py_IncRef", None, ctypes.py_object)
 
 
 class SyntheticProducer:
@@ -76,7 +74,7 @@ class SyntheticProducer:
             _int64_array(strides),
             byte_offset,
         )
-        _keep_forever(self)
+        structs.keep_forever(self)
 
     @property
     def deletions(self) -> int:
@@ -94,6 +92,60 @@ class SyntheticProducer:
 
     def __dlpack_device__(self) -> Any:
         return self._claimed_device
+
+
+class NegotiatingProducer:
+    """Like SyntheticProducer, but it obeys max_version and copy, and each export is a new tensor.
+
+    The bytes of `array` go to aligned memory on `device`, and `data` points `start` bytes into
+    them. `fields` are SyntheticProducer's. What a legacy capsule cannot say is a BufferError.
+    """
+
+    def __init__(
+        self,
+        array: NDArray[Any],
+        *,
+        device: tuple[int, int] = (1, 0),
+        start: int = 0,
+        version: tuple[int, int] | None = structs.VERSION,
+        flags: int = 0,
+        **fields: Any,
+    ) -> None:
+        self.array, self.device = array.copy(), device
+        self.address = memory.place(device, array.tobytes())
+        self.requests: list[dict[str, Any]] = []
+        self.exports: list[SyntheticProducer] = []
+        self.capsules: list[Any] = []
+        """Every capsule handed out. Clear it to let the unconsumed ones go."""
+        self._start, self._version, self._flags, self._fields = start, version, flags, fields
+
+    def describe(self, *, legacy: bool = False, copy: bool = False) -> SyntheticProducer:
+        """A managed tensor that is not counted among the exports."""
+        address, flags = self.address, self._flags
+        if copy:
+            address = memory.place(self.device, self.read())
+            flags = flags & ~structs.READ_ONLY | structs.IS_COPIED
+        if legacy and (flags & ~structs.IS_COPIED or (self._version or ()) > structs.VERSION):
+            raise BufferError("a legacy capsule cannot describe this tensor; pass max_version")
+        fields = {"data": address + self._start, "device": self.device, **self._fields}
+        version = None if legacy else self._version
+        return SyntheticProducer(self.array, version=version, flags=flags, **fields)
+
+    def read(self) -> bytes:
+        """The bytes of the shared memory as they are now."""
+        return memory.read(self.device, self.address, self.array.nbytes)
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        self.requests.append(keywords)
+        if tuple(keywords.get("dl_device") or self.device) != self.device:
+            raise BufferError(f"this tensor is on {self.device}, and cannot move")
+        legacy = (keywords.get("max_version") or (0, 0))[0] < 1
+        self.exports.append(self.describe(legacy=legacy, copy=bool(keywords.get("copy"))))
+        self.capsules.append(self.exports[-1].capsule())
+        return self.capsules[-1]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
 
 
 def _row_major(shape: Sequence[int] | None) -> list[int] | None:
