@@ -13,6 +13,7 @@ from fdx.conformance import Adapter
 def warp() -> Adapter:
     import warp as wp
 
+    wp.init()
     return Adapter(
         "warp",
         version=wp.__version__,
@@ -46,5 +47,4 @@ def tvm_ffi() -> Adapter:
         from_numpy=ffi.from_dlpack,
         to_numpy=np.from_dlpack,
         from_dlpack=ffi.from_dlpack,
-        readonly=ffi.from_dlpack,
     )

@@ -92,23 +92,25 @@ def same_values(found: Any, expected: NDArray[Any]) -> bool:
 
 
 def require_values(found: Any, expected: NDArray[Any], fault: str = "the values are wrong") -> None:
-    if not same_values(found, expected):
-        raise Failure(f"{fault}: got {_brief(np.asarray(found))}, expected {_brief(expected)}")
-
-
-def _brief(values: NDArray[Any]) -> str:
-    head = ", ".join(map(str, values.flat[:4])) + ", ..." * (values.size > 4)
-    return f"{values.dtype}{list(values.shape)} ({head})"
+    found = np.asarray(found)
+    if same_values(found, expected):
+        return
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        got, wanted = (f"{array.dtype} of shape {array.shape}" for array in (found, expected))
+        raise Failure(f"{fault}: got {got}, expected {wanted}")
+    at = next(i for i in np.ndindex(found.shape) if found[i].tobytes() != expected[i].tobytes())
+    raise Failure(f"{fault}: element {list(at)} is {found[at]}, expected {expected[at]}")
 
 
 @contextmanager
 def optional(what: str, *refusals: type[Exception]) -> Iterator[None]:
     """Within this, such an exception (by default, any) means "unsupported"."""
+    refusals = refusals or (Exception,)
     try:
         yield
     except (Failure, Unsupported, Skipped):
         raise
-    except refusals or Exception as error:
+    except refusals as error:
         raise Unsupported(f"{what}: {summarize(error)}") from error
 
 

@@ -21,7 +21,7 @@ thead th { position: sticky; top: 0; background: Canvas }
 tbody th { font-weight: normal; white-space: nowrap }
 tbody th[colspan] { font-weight: bold; background: #8882 }
 small { display: block; font-weight: normal; opacity: .7 }
-summary { cursor: pointer }
+summary { cursor: pointer; white-space: nowrap }
 details > :not(summary) { max-width: 34em; overflow-wrap: anywhere; white-space: pre-wrap }
 pre { font-size: 12px }
 .pass { background: #2a43 }

@@ -1,6 +1,5 @@
 """Cases for __dlpack__: its capsules, its keywords, and the values that it describes."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -64,14 +63,15 @@ def defaults(adapter: Adapter) -> None:
 def unknown_keyword(adapter: Adapter) -> None:
     """An unknown keyword is a TypeError, which is how consumers learn to fall back."""
     array = make(adapter, counting())
-    _require_refusal(lambda: array.__dlpack__(from_the_future=True), TypeError)
+    _require_refusal(array, TypeError, from_the_future=True)
 
 
 def stream_on_cpu(adapter: Adapter) -> None:
     """A CPU array refuses to order a stream."""
     require_device(adapter, "cpu")
     array = make(adapter, counting())
-    _require_refusal(lambda: export(array, stream=1), Exception)
+    adapter.to_numpy(array)  # A lazy library answers differently while the values are pending.
+    _require_refusal(array, Exception, stream=1)
 
 
 def own_device(adapter: Adapter) -> None:
@@ -97,7 +97,7 @@ def to_host(adapter: Adapter) -> None:
         capsule = export(array, dl_device=_CPU, copy=True)
     require(checked(capsule).device == _CPU, "the capsule is not on the CPU")
     require_values(values_in(capsule), counting())
-    _require_refusal(lambda: export(array, dl_device=_CPU, copy=False), BufferError)
+    _require_refusal(array, BufferError, max_version=structs.VERSION, dl_device=_CPU, copy=False)
 
 
 def device_agrees(adapter: Adapter) -> None:
@@ -188,12 +188,12 @@ def refusals(adapter: Adapter) -> None:
             raise Failure(f"for {name} it raised {summarize(error)}") from error
 
 
-def _require_refusal(call: Callable[[], object], kind: type[Exception]) -> None:
+def _require_refusal(array: Any, kind: type[Exception], **keywords: Any) -> None:
     try:
-        call()
+        array.__dlpack__(**keywords)
     except kind:
         return
-    raise Failure("it accepted the call")
+    raise Failure(f"it accepted the keywords {keywords}")
 
 
 CASES = [

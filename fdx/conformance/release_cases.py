@@ -10,7 +10,15 @@ from typing import Any
 
 from fdx.conformance import exports, memory, structs
 from fdx.conformance.adapters import Adapter
-from fdx.conformance.cases import Failure, case, eventually, require, require_values
+from fdx.conformance.cases import (
+    Failure,
+    Skipped,
+    case,
+    eventually,
+    require,
+    require_values,
+    same_values,
+)
 from fdx.conformance.exports import checked, counting, export, make
 
 _ROUNDS, _MEBIBYTE = 64, (1 << 18,)
@@ -87,14 +95,16 @@ def outlives_array(adapter: Adapter) -> None:
 def renamed(adapter: Adapter) -> None:
     """The destructor of a consumed capsule leaves the tensor alone."""
     capsule = export(make(adapter, counting()))
-    seen, calls = checked(capsule), list[int]()
+    seen, calls, neighbours = checked(capsule), list[int](), _churn(adapter)
+    if not same_values(memory.values_of(seen), counting()):
+        raise Skipped("the export does not keep the memory alive in the first place")
     kind = type(structs.managed_in(capsule))
     address = exports.consume(capsule)
     managed = kind.from_address(address)
     spy = managed.deleter = structs.Deleter(calls.append)
     structs.keep_forever(spy)
     del capsule
-    neighbours = _churn(adapter)
+    neighbours += _churn(adapter)
     require(not calls, "the destructor called the deleter, which the consumer will call again")
     require_values(memory.values_of(seen), counting(), "the destructor released the memory")
     managed.deleter = structs.Deleter(seen.deleter or 0)

@@ -19,6 +19,10 @@ from fdx.conformance.results import Expectations, Result, Run
 
 TIMEOUT = 20.0
 _LOAD_SECONDS = 300.0
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; del sys.argv[2:]; "
+    "from fdx.conformance.worker import main; main(sys.argv.pop())"
+)
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 _ENVIRONMENT = {
     "PYTHONMALLOC": "debug",  # Freeing without the GIL aborts, where it would corrupt by chance.
@@ -81,7 +85,8 @@ class Worker:
     def run(self, case: Case, expectations: Expectations) -> Result:
         self.start()
         assert self._process is not None and self._process.stdin is not None
-        self._log.truncate(0)
+        self._log.seek(0)  # The worker shares this position.
+        self._log.truncate()
         with suppress(BrokenPipeError):  # Then its exit is the next message.
             self._process.stdin.write(f"{case.id}\n".encode())
         answer = self._receive(self.timeout)
@@ -104,15 +109,16 @@ class Worker:
         self._process = None
 
     def _spawn(self) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        # The current folder comes last: a source tree there must not hide the built library.
+        search_path = [os.path.abspath(entry) for entry in [*sys.path, "."]]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "fdx.conformance.worker", self.target],
+            [sys.executable, "-c", _START, self.target, *search_path],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": search_path},
+            env={**_ENVIRONMENT, **os.environ},
         )
         self._messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(self._process, self._messages), daemon=True).start()

@@ -1,4 +1,4 @@
-"""Producers that export whatever they are told to, valid or not, and count their deleter's calls."""
+"""Producers that export whatever they are told to, valid or not, and count deletions."""
 
 import ctypes
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Iterator
-from datetime import datetime_CAPI  # type: ignore[attr-defined]
+from datetime import datetime_CAPI
 from typing import Any
 
 from fdx.conformance import addresses

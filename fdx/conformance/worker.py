@@ -62,7 +62,3 @@ def _serve(adapter: Adapter, requests: TextIO, answers: TextIO) -> None:
 
 def _say(answers: TextIO, **message: Any) -> None:
     print(json.dumps(message), file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
