@@ -69,9 +69,9 @@ def unknown_keyword(adapter: Adapter) -> None:
 def stream_on_cpu(adapter: Adapter) -> None:
     """A CPU array refuses to order a stream."""
     require_device(adapter, "cpu")
-    array = make(adapter, counting())
-    adapter.to_numpy(array)  # A lazy library answers differently while the values are pending.
-    _require_refusal(array, Exception, stream=1)
+    values = counting()
+    for start in range(16):  # Every alignment, since a library may adopt only some memory.
+        _require_refusal(make(adapter, values[start:]), Exception, stream=1)
 
 
 def own_device(adapter: Adapter) -> None:
