@@ -55,8 +55,7 @@ def opener(pipe: Any) -> None:
     """Open what arrives, and report the time. The first of each allocation stays open."""
     torch.ones(1, device="cuda")
     kept = []
-    while True:
-        data, first = pipe.recv()
+    for data, first in iter(pipe.recv, None):
         start = perf_counter_ns()
         found = pickle.loads(data)
         tensor = found if torch.is_tensor(found) else fdx.to_torch(found.open())
@@ -88,6 +87,7 @@ def gpu_sharing() -> None:
             times.setdefault((index % 2 == 0, first), []).append(
                 send(tensor, index % 2 == 0, first)
             )
+    pipe.send(None)
     heading(
         "Share and open 64 MiB on the GPU", "Allocation", "fdx", "torch.multiprocessing", "Ratio"
     )

@@ -25,6 +25,8 @@ cdef struct Api:
     int (*query_event)(Handle) noexcept nogil
     int (*sync_event)(Handle) noexcept nogil
     int (*pointer_attributes)(unsigned, int*, void**, void*) noexcept nogil
+    int (*address_range)(void**, size_t*, void*) noexcept nogil
+    int (*export_memory)(void*, void*) noexcept nogil
     int (*allocate)(void**, size_t, Handle, Handle) noexcept nogil
     int (*free)(void*, Handle) noexcept nogil
     int (*copy)(void*, const void*, size_t, Handle) noexcept nogil

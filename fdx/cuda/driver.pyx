@@ -44,6 +44,8 @@ cdef int load_api() except -1:
     bind(&api.query_event, "cuEventQuery")
     bind(&api.sync_event, "cuEventSynchronize")
     bind(&api.pointer_attributes, "cuPointerGetAttributes")
+    bind(&api.address_range, "cuMemGetAddressRange")
+    bind(&api.export_memory, "cuIpcGetMemHandle")
     bind(&api.allocate, "cuMemAllocFromPoolAsync")
     bind(&api.free, "cuMemFreeAsync")
     bind(&api.copy, "cuMemcpyAsync")

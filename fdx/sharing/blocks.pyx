@@ -1,20 +1,22 @@
 """A plain tensor as a block of bytes and an outline, and the checked way back."""
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND, FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG
-from fdx.abi.dlpack cimport DLTensor, kDLCPU
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.attachment cimport Attachment, amend
-from fdx.core.dtypes cimport as_dtype, dtype_of, element_bits
+from fdx.core.dtypes cimport UINT8_ROW, as_dtype, dtype_at, dtype_of, element_bits
 from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.host cimport blank_like, byte_range
 from fdx.core.layout cimport (
     MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, on_gpu, read_axes,
 )
+from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
 from fdx.core.tensor cimport Tensor, describe, new_tensor, read_device
+from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
 from fdx.cuda.gather cimport copy_on_gpu
-from fdx.cuda.handover cimport hand_over
+from fdx.cuda.handover cimport guard, hand_over
 from fdx.exchange.recovery cimport attach
 
 from fdx.exchange.calls import from_dlpack
@@ -93,9 +95,43 @@ def view_in(Tensor block not None, int64_t offset, dict outline, bint exact):
     return tensor
 
 
-def is_anonymous(Tensor tensor not None):
-    """Whether this is plain host memory, whose origin goes without saying."""
-    return tensor.attached is None and tensor.dl.device.device_type == kDLCPU
+def gpu_block(uintptr_t address, int64_t nbytes, int gpu, owner):
+    """Bytes that are ready on the legacy stream, and keep `owner` until it is done with them."""
+    cdef DLTensor view = DLTensor(
+        <void*>address, DLDevice(kDLCUDA, gpu), 1, dtype_at(UINT8_ROW).dl, &nbytes, NULL, 0
+    )
+    cdef Tensor block = new_tensor(owner)
+    describe(block, &view, 0)
+    guard(block, legacy_stream(gpu))
+    return block
+
+
+def gpu_allocation(Tensor tensor not None):
+    """The IPC handle and the size of the tensor's allocation, the tensor's offset in it, and
+    whether the legacy stream is idle. None if CUDA cannot share it."""
+    cdef char handle[64]
+    cdef char* data = <char*>tensor.dl.data
+    cdef char* start = NULL
+    cdef size_t nbytes = 0
+    cdef Scope scope
+    memset(handle, 0, sizeof(handle))
+    enter(gpu_at(tensor.dl.device.device_id), &scope)
+    try:
+        if (
+            api.address_range(<void**>&start, &nbytes, data) or data + tensor.layout.low < start
+            or data + tensor.layout.high > start + nbytes or api.export_memory(handle, start)
+        ):
+            return None
+        return handle[:sizeof(handle)], nbytes, data - start, api.query_stream(LEGACY_STREAM) == 0
+    finally:
+        leave(&scope)
+
+
+def needs_origin(Tensor tensor not None, bint stays_in_place):
+    """Whether the origin says more than the device on which the tensor will arrive."""
+    return tensor.attached is not None or not (
+        stays_in_place or tensor.dl.device.device_type == kDLCPU
+    )
 
 
 def with_origin(Tensor tensor not None, origin):

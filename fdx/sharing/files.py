@@ -3,9 +3,11 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 from fdx.sharing.errors import SharingError
+
+Address = tuple[int, int, str]
+"""A process id, a descriptor in that process, and the file's name."""
 
 
 class File:
@@ -18,14 +20,8 @@ class File:
         close(self.number)
 
     @property
-    def address(self) -> "Address":
-        return Address(os.getpid(), self.number, self.name)
-
-
-class Address(NamedTuple):
-    pid: int
-    number: int
-    name: str
+    def address(self) -> Address:
+        return os.getpid(), self.number, self.name
 
 
 def create(nbytes: int) -> File:
@@ -47,17 +43,18 @@ def gone(pid: int) -> SharingError:
 
 def reopen(address: Address) -> File:
     """Process and descriptor numbers are reused, and only the random name is not."""
-    path, target = f"/proc/{address.pid}/fd/{address.number}", f"/memfd:{address.name} (deleted)"
+    pid, number, name = address
+    path, target = f"/proc/{pid}/fd/{number}", f"/memfd:{name} (deleted)"
     try:
         if os.readlink(path) != target:  # Before opening: it could be anybody's device or pipe.
-            raise gone(address.pid)
-        file = File(os.open(path, os.O_RDWR), address.name)
+            raise gone(pid)
+        file = File(os.open(path, os.O_RDWR), name)
     except (FileNotFoundError, ProcessLookupError):
-        raise gone(address.pid) from None
+        raise gone(pid) from None
     except PermissionError as error:
         raise SharingError(
-            f"process {address.pid} has died, or belongs to another user; pickle the Tensor instead"
+            f"process {pid} has died, or belongs to another user; pickle the Tensor instead"
         ) from error
     if os.readlink(f"/proc/self/fd/{file.number}") != target:
-        raise gone(address.pid)
+        raise gone(pid)
     return file

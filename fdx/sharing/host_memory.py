@@ -1,25 +1,16 @@
 """Host memory that several processes map."""
 
 import mmap
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from fdx.core.tensor import Tensor
 from fdx.exchange.calls import from_dlpack
-from fdx.sharing import files
+from fdx.sharing import blocks, files
 
 
 class Mapping(mmap.mmap):
     file: files.File
     start: int
-
-
-class HostTicket(NamedTuple):
-    address: files.Address
-
-    def open(self, _lease: object) -> Tensor:
-        mapping = _mappings.get(self.address.name)
-        return _map(files.reopen(self.address)) if mapping is None else from_dlpack(mapping)
 
 
 _mappings: WeakValueDictionary[str, Mapping] = WeakValueDictionary()
@@ -29,13 +20,19 @@ def allocate(nbytes: int) -> Tensor:
     return _map(files.create(max(nbytes, 1)))
 
 
-def ticket_for(span: Tensor) -> tuple[HostTicket, int, None] | None:
-    """If the bytes lie in shared memory, its ticket and their offset, as for GPU memory."""
+def ticket_for(buffer: Tensor) -> tuple[files.Address, int, None] | None:
+    """If the buffer lies in shared memory, its ticket and its offset, as for GPU memory."""
+    span, first = blocks.span(buffer)
     for reference in _mappings.valuerefs():
         mapping = reference()
         if mapping is not None and 0 <= span.data_ptr - mapping.start <= len(mapping) - span.size:
-            return HostTicket(mapping.file.address), span.data_ptr - mapping.start, None
+            return mapping.file.address, span.data_ptr - mapping.start + first, None
     return None
+
+
+def open_ticket(address: files.Address) -> Tensor:
+    mapping = _mappings.get(address[2])
+    return _map(files.reopen(address)) if mapping is None else from_dlpack(mapping)
 
 
 def _map(file: files.File) -> Tensor:

@@ -13,8 +13,8 @@ from fdx.sharing import blocks
 Record = dict[str, Any]
 
 
-def split(tensor: Tensor) -> tuple[Record, list[Tensor]]:
-    if blocks.is_anonymous(tensor):
+def split(tensor: Tensor, stays_in_place: bool = False) -> tuple[Record, list[Tensor]]:
+    if not blocks.needs_origin(tensor, stays_in_place):
         return {}, [tensor]
     return {"origin": _write_origin(tensor.origin)}, [tensor]
 

@@ -98,6 +98,7 @@ def test_nothing_is_left_when_the_owner_is_killed():
 
 
 def test_nothing_is_left_when_the_opener_is_killed():
+    fdx.share(b"")  # A process that has shared keeps one empty file.
     gc.collect()
     before = shared_files()
     with new_process() as pool, fdx.share(np.arange(3)) as handle:
