@@ -1,6 +1,7 @@
 from libc.stdint cimport uint8_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDevice
+from fdx.abi.sidecar cimport FDXLogical, FDXSidecar
 
 
 cdef extern from "fdx.h":
@@ -26,11 +27,9 @@ cdef extern from "fdx.h":
         uint32_t extensions
         uint32_t reserved
 
-    ctypedef struct FDXSidecar:
-        pass
-
     ctypedef struct FDXContext:
         uint32_t magic
         uint32_t reserved
         const FDXSidecar* sidecar
         FDXOrigin origin
+        const FDXLogical* logical

@@ -3,7 +3,7 @@
 cimport cython
 from libc.string cimport memcpy, memset
 
-from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXOrigin
+from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXContext, FDXOrigin
 from fdx.abi.dlpack cimport DLDevice
 from fdx.core.layout cimport on_gpu
 
@@ -15,7 +15,33 @@ cdef enum:
 cdef FDXOrigin gpu_records[MAX_GPUS]
 
 
+cdef class Meaning:
+    """What a described tensor's bytes stand for."""
+
+    cdef object for_blind(self, object tensor):
+        """A plain view of the values if there is one, or else a deferred Tensor."""
+        raise NotImplementedError
+
+    cdef object compute(self, object tensor, void* request):
+        """The values in new memory: a Tensor, or already the consumer's own array."""
+        raise NotImplementedError
+
+    cdef object keep(self, object tensor, void* request):
+        """A described Tensor whose buffers are copied, moved or ordered as requested."""
+        raise NotImplementedError
+
+    cdef object export(self, object tensor, object accept, object stream, object copy):
+        raise NotImplementedError
+
+    cdef object bind(self, object tensor, object values, dict named):
+        raise NotImplementedError
+
+    cdef int check_import(self, object tensor, bint same_base, const FDXContext* context) except -1:
+        raise NotImplementedError
+
+
 @cython.final
+@cython.freelist(8)
 cdef class Attachment:
     """Immutable once a Tensor has it. Most tensors have none, and pay nothing."""
 

@@ -10,8 +10,8 @@ from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
 )
 from fdx.core.export cimport Export, own_export
-from fdx.core.layout cimport COPIED, NEWER_MINOR, PADDED, READ_ONLY
-from fdx.core.tensor cimport Tensor, describe, new_tensor, same_elements
+from fdx.core.layout cimport COPIED, DEFERRED, DESCRIBED, NEWER_MINOR, PADDED, READ_ONLY
+from fdx.core.tensor cimport Tensor, describe, for_blind, new_tensor, same_elements
 
 from fdx.errors import MalformedTensorError, type_name
 
@@ -36,6 +36,11 @@ cdef void* open_capsule(object capsule, bint* legacy) except NULL:
 
 
 cdef Tensor take_capsule(object capsule):
+    return for_blind(take_described_capsule(capsule))
+
+
+cdef Tensor take_described_capsule(object capsule):
+    """The result keeps the sidecar, if the capsule has one."""
     cdef bint legacy
     # Allocating can run other threads, so it comes before the check and the rename.
     cdef Tensor tensor = new_tensor(None)
@@ -53,10 +58,16 @@ cdef Tensor peek_capsule(object capsule):
     cdef bint legacy
     cdef Tensor tensor = new_tensor(capsule)
     cdef void* managed = open_capsule(capsule, &legacy)
-    return describe_managed(tensor, managed, legacy)
+    return for_blind(describe_managed(tensor, managed, legacy))
 
 
 cdef Tensor take_managed(DLManagedTensorVersioned* managed):
+    """A plain Tensor with readable memory, decoded if need be."""
+    cdef Tensor tensor = take_described_managed(managed), plain = for_blind(tensor)
+    return tensor.decode() if plain.layout.traits & DEFERRED else plain
+
+
+cdef Tensor take_described_managed(DLManagedTensorVersioned* managed):
     """The deleter runs exactly once, whether this succeeds or not."""
     cdef Tensor tensor
     if managed == NULL:
@@ -89,9 +100,15 @@ cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
 
 cdef inline Tensor restore_context(Tensor tensor, Export* export):
     """An fdx export brings back what DLPack has no field for, unless somebody has edited it."""
-    if export != NULL and same_elements(tensor, <Tensor>export.owner):
-        tensor.attached = (<Tensor>export.owner).attached
-        tensor.ready = (<Tensor>export.owner).ready
+    if export == NULL:
+        return tensor
+    cdef Tensor source = <Tensor>export.owner
+    cdef bint same = same_elements(tensor, source)
+    if source.layout.traits & DESCRIBED:
+        source.attached.meaning.check_import(tensor, same, &export.context)
+        tensor.layout.traits |= source.layout.traits & (DESCRIBED | READ_ONLY)
+    if same:
+        tensor.attached, tensor.ready = source.attached, source.ready
     return tensor
 
 

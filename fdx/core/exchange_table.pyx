@@ -10,13 +10,13 @@ from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLDeviceType, DLManagedTensorVersioned,
     DLPackExchangeAPI, DLTensor,
 )
-from fdx.core.capsules cimport take_managed
-from fdx.core.layout cimport PADDED, READ_ONLY, on_gpu
+from fdx.core.capsules cimport take_described_managed
+from fdx.core.layout cimport COPIED, DESCRIBED, PADDED, READ_ONLY, on_gpu
 from fdx.core.stream cimport legacy_stream
 from fdx.core.tensor cimport Tensor, describe, export_tensor, new_tensor
 
 from fdx.core import services
-from fdx.errors import ExchangeError, NotAnArrayError, type_name
+from fdx.errors import ExchangeError, HiddenMeaningError, NotAnArrayError, type_name
 
 
 cdef Tensor ready_for_work(void* pointer):
@@ -30,12 +30,22 @@ cdef Tensor ready_for_work(void* pointer):
 
 
 cdef int export_managed(void* py_object, DLManagedTensorVersioned** out) except -1:
-    out[0] = &export_tensor(ready_for_work(py_object), 0, False).managed.versioned
+    cdef Tensor tensor = ready_for_work(py_object)
+    cdef unsigned copied = 0
+    if tensor.layout.traits & DESCRIBED:
+        tensor = services.provider.prepare_export(tensor, False, None, None, None)
+        copied = tensor.layout.traits & COPIED
+    out[0] = &export_tensor(tensor, copied, False).managed.versioned
     return 0
 
 
 cdef int export_borrowed(void* py_object, DLTensor* out) except -1:
     cdef Tensor tensor = ready_for_work(py_object)
+    if tensor.layout.traits & DESCRIBED:
+        raise HiddenMeaningError(
+            "this Tensor has a sidecar, and a bare DLTensor cannot own its decoded values; "
+            "use managed_tensor_from_py_object_no_sync"
+        )
     if tensor.layout.traits & (READ_ONLY | PADDED):
         raise ExchangeError(
             f"this Tensor is {'read-only' if tensor.readonly else 'padded'}, which a bare DLTensor "
@@ -46,7 +56,7 @@ cdef int export_borrowed(void* py_object, DLTensor* out) except -1:
 
 
 cdef int import_managed(DLManagedTensorVersioned* managed, void** out) except -1:
-    cdef Tensor tensor = take_managed(managed)
+    cdef Tensor tensor = take_described_managed(managed)
     if on_gpu(tensor.dl.device):
         tensor.ready = legacy_stream(tensor.dl.device.device_id)
     Py_INCREF(tensor)

@@ -23,6 +23,7 @@ cdef enum Trait:
     NEWER_MINOR = 1 << 9  # From a later DLPack 1.x, which may know more devices.
     LENT = 1 << 10  # Its release already waits for the legacy default stream.
     LISTED = 1 << 11  # recover() can find it.
+    DESCRIBED = 1 << 12  # The DLTensor is only a base: Attachment.meaning says what it holds.
 
 cdef enum Fault:
     BAD_NDIM = 1 << 0

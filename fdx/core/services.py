@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
     from fdx.core.device import Device
@@ -43,6 +45,20 @@ class Services(Protocol):
 
     def current_streams(self, device: int) -> list[Stream]:
         """The current stream of each framework that this process uses on the GPU."""
+
+
+class FormatServices(Protocol):
+    def export_plain(self, tensor: Tensor, accept: Any, stream: Any, copy: bool | None) -> Any:
+        """The result of Tensor.export for a tensor with no sidecar."""
+
+    def decode(self, tensor: Tensor, dtype: Any) -> Tensor:
+        """The result of Tensor.decode."""
+
+
+@cache
+def formats() -> FormatServices:
+    """Loaded at first use, so that plain exchanges never import it."""
+    return cast("FormatServices", import_module("fdx.formats.described"))
 
 
 provider: Services

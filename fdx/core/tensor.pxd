@@ -5,7 +5,7 @@ from fdx.abi.dlpack cimport DLDevice, DLTensor
 from fdx.core.attachment cimport Attachment
 from fdx.core.dtypes cimport element_bits, element_bytes
 from fdx.core.export cimport Export
-from fdx.core.layout cimport BYTE_STRIDES, PACKED, Layout
+from fdx.core.layout cimport BYTE_STRIDES, DESCRIBED, PACKED, Layout
 from fdx.core.release cimport Releaser
 from fdx.core.stream cimport Stream
 
@@ -39,6 +39,13 @@ cdef Export* export_bare(Tensor tensor, uint32_t copied, bint legacy) except NUL
 cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except NULL
 cdef object device_object(DLDevice device)
 cdef int read_device(object value, DLDevice* out) except -1
+
+
+cdef inline Tensor for_blind(Tensor tensor):
+    """What a consumer that knows nothing of sidecars may see. It can be DEFERRED."""
+    if tensor.layout.traits & DESCRIBED:
+        return tensor.attached.meaning.for_blind(tensor)
+    return tensor
 
 
 cdef inline int64_t byte_count(Tensor tensor) noexcept:

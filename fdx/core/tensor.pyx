@@ -15,8 +15,8 @@ from fdx.core.attachment cimport read_origin
 from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
 from fdx.core.export cimport Export, drop_export, export_capsule, new_export
 from fdx.core.layout cimport (
-    BYTE_STRIDES, COPIED, LENT, LISTED, PADDED, READ_ONLY, SWAPPED, axes_tuple, explain_faults,
-    fill_row_major, inspect_layout, is_addressable, on_gpu, on_host, same_device,
+    BYTE_STRIDES, COPIED, DEFERRED, DESCRIBED, LENT, LISTED, PADDED, READ_ONLY, SWAPPED, axes_tuple,
+    explain_faults, fill_row_major, inspect_layout, is_addressable, on_gpu, on_host, same_device,
 )
 from fdx.core.portable cimport mul_overflows, reference_count
 from fdx.core.release cimport drop_reference, release
@@ -24,8 +24,8 @@ from fdx.core.release cimport drop_reference, release
 from fdx.core import services
 from fdx.core.device import Device, as_device
 from fdx.errors import (
-    BadArgumentError, ExchangeError, MalformedTensorError, UnsupportedDeviceError,
-    UnsupportedDTypeError,
+    BadArgumentError, ExchangeError, HiddenMeaningError, MalformedTensorError,
+    UnsupportedDeviceError, UnsupportedDTypeError,
 )
 
 
@@ -47,20 +47,24 @@ cdef class Tensor:
 
     @property
     def shape(self):
+        """With a sidecar, the shape of the values, and None for a length not yet known."""
+        if self.layout.traits & DESCRIBED:
+            return self.attached.meaning.shape
         return axes_tuple(self.dl.shape, self.dl.ndim)
 
     @property
     def strides(self):
         """The step along each axis, in elements."""
+        self = in_place(self, "strides")
         return axes_tuple(self.dl.strides, self.dl.ndim)
 
     @property
     def ndim(self):
-        return self.dl.ndim
+        return len(self.shape) if self.layout.traits & DESCRIBED else self.dl.ndim
 
     @property
     def size(self):
-        return self.layout.size
+        return self.attached.meaning.size if self.layout.traits & DESCRIBED else self.layout.size
 
     @property
     def nbytes(self):
@@ -69,6 +73,8 @@ cdef class Tensor:
 
     @property
     def dtype(self):
+        if self.layout.traits & DESCRIBED:
+            return self.attached.meaning.dtype
         return dtype_of(self.dl.dtype)
 
     @property
@@ -78,6 +84,7 @@ cdef class Tensor:
     @property
     def data_ptr(self):
         """The address of the first element."""
+        self = in_place(self, "data_ptr")
         return <uintptr_t>self.dl.data + self.dl.byte_offset
 
     @property
@@ -103,7 +110,41 @@ cdef class Tensor:
         """A Tensor for the same memory whose exports carry this operation table."""
         return services.provider.attach_backend(self, backend)
 
+    @property
+    def sidecar(self):
+        """The FDX description, or None for a plain tensor."""
+        return self.attached.meaning.view(self) if self.layout.traits & DESCRIBED else None
+
+    @property
+    def base(self):
+        """The memory as it is stored, without its sidecar. fdx.recover gets that back."""
+        return self.attached.meaning.base(self) if self.layout.traits & DESCRIBED else self
+
+    def export(self, *, accept, stream=None, copy=None):
+        """A versioned capsule for a consumer that understands the FDX tokens in `accept`.
+
+        If the sidecar needs a token that is missing, the capsule holds plain values instead.
+        """
+        if self.layout.traits & DESCRIBED:
+            return self.attached.meaning.export(self, accept, stream, copy)
+        return services.formats().export_plain(self, accept, stream, copy)
+
+    def decode(self, dtype=None):
+        """The values in new memory on the same device, as float32, float16 or bfloat16."""
+        return services.formats().decode(self, dtype)
+
+    def bind(self, values=None, /, **named):
+        """A Tensor for the same memory, with values for symbols given by name or in a mapping."""
+        if not self.layout.traits & DESCRIBED:
+            raise BadArgumentError("this Tensor has no symbols; see fdx.formats.symbolic")
+        return self.attached.meaning.bind(self, values, named)
+
     def __repr__(self):
+        if self.layout.traits & DESCRIBED:
+            return (
+                f"fdx.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device}, "
+                f"sidecar={self.sidecar})"
+            )
         notes = "" if self.ready is None else f", stream={self.ready.handle:#x}"
         notes += ", readonly=True" * self.readonly + ", is_copied=True" * self.is_copied
         return (
@@ -121,7 +162,7 @@ cdef class Tensor:
         if (
             self.dl.device.device_type == kDLCPU
             and stream is None and dl_device is None and (copy is None or copy is False)
-            and not (legacy and self.layout.traits & (READ_ONLY | PADDED))
+            and not self.layout.traits & (DESCRIBED | (READ_ONLY | PADDED if legacy else 0))
         ):
             return export_capsule(export_tensor(self, 0, legacy), legacy)
         prepared = services.provider.prepare_export(self, legacy, dl_device, copy, stream)
@@ -137,6 +178,7 @@ cdef class Tensor:
     def __cuda_array_interface__(self):
         if not on_gpu(self.dl.device):
             raise AttributeError(f"a Tensor on {self.device} has no __cuda_array_interface__")
+        self = in_place(self, "the CUDA array interface")
         cdef DType dtype = buffer_dtype(self, "the CUDA array interface")
         return {
             "version": 3,
@@ -148,6 +190,7 @@ cdef class Tensor:
         }
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
+        self = in_place(self, "the buffer protocol")
         cdef int axis, ndim = self.dl.ndim
         if not on_host(self.dl.device):
             raise UnsupportedDeviceError(
@@ -204,6 +247,21 @@ cdef int64_t major_version(object version) except? -1:
         return major
     except (TypeError, ValueError, OverflowError):
         raise BadArgumentError(f"max_version is {version!r}: it must be (major, minor)") from None
+
+
+cdef inline Tensor in_place(Tensor tensor, str use):
+    """The values where they lie, for a use that cannot own a decoded copy."""
+    tensor = for_blind(tensor)
+    if tensor.layout.traits & DEFERRED:
+        raise hidden_values(use)
+    return tensor
+
+
+cdef object hidden_values(str use):
+    return HiddenMeaningError(
+        f"{use} cannot show values that only a sidecar explains; "
+        "use Tensor.decode() for the values, or Tensor.base for the stored bytes"
+    )
 
 
 cdef DType buffer_dtype(Tensor tensor, str protocol):
@@ -347,6 +405,8 @@ cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except N
 
 cdef Export* export_bare(Tensor tensor, uint32_t copied, bint legacy) except NULL:
     """With an empty origin, for a framework that hides the context behind its own."""
+    if tensor.layout.traits & DESCRIBED:
+        raise hidden_values("a plain export")
     cdef uint64_t flags = tensor.layout.traits & (READ_ONLY | PADDED) | copied
     cdef Export* export = new_export(tensor, &tensor.dl, flags, legacy)
     if tensor.layout.size == 0 and is_addressable(tensor.dl.device):

@@ -16,6 +16,7 @@ def from_dlpack(x, /, *, copy=None, device=None, stream=None):
     """
     cdef Request request
     start_request(&request, native, copy, device)
+    request.keep_meaning = True
     if stream is not None:
         read_stream_argument(stream, &request)
     return convert(x, &request)

@@ -15,7 +15,7 @@ cdef inline int start_request(
 ) except -1:
     request.consumer, request.stream = <PyObject*>consumer, NULL
     request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
-    request.unordered = request.allow_readonly = request.dry_run = False
+    request.unordered = request.allow_readonly = request.dry_run = request.keep_meaning = False
     if copy is not None:
         read_copy_mode(copy, request)
     if device is not None:

@@ -1,10 +1,12 @@
 """One conversion from end to end: read, choose a route, copy or order, build."""
 
+from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.core.capsules cimport take_described_capsule
 from fdx.core.layout cimport (
-    COPIED, DEFERRED, READ_ONLY, is_addressable, on_gpu, on_host, same_device,
+    COPIED, DEFERRED, DESCRIBED, READ_ONLY, is_addressable, on_gpu, on_host, same_device,
 )
 from fdx.core.stream cimport Stream
 from fdx.core.subbyte cimport paired_view
@@ -57,7 +59,14 @@ cdef object convert(object array, Request* request):
     cdef Reader reader = reader_for(array)
     if <PyObject*>reader == request.consumer and is_already_there(array, reader, request):
         return array
-    return deliver(reader.read(array, request), request)
+    cdef Tensor tensor
+    if request.keep_meaning and PyCapsule_CheckExact(array):
+        tensor = take_described_capsule(array)
+    else:
+        tensor = reader.read(array, request)
+    if tensor.layout.traits & DESCRIBED:
+        return tensor.attached.meaning.keep(tensor, request)
+    return deliver(tensor, request)
 
 
 cdef inline object deliver(Tensor tensor, Request* request):
@@ -79,7 +88,7 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
             "streams; pass None"
         )
     if route.causes & DEFERRED:
-        return deliver_made(compute(tensor, request), request, route)
+        return deliver_computed(<Deferred>tensor.producer, request, route)
     if not is_addressable(tensor.dl.device):
         if route.causes:
             tensor = copy_through_producer(tensor, request, route.device)
@@ -102,9 +111,14 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
     return (<Framework>request.consumer).build(tensor, route.device)
 
 
-cdef Tensor compute(Tensor deferred, Request* request):
-    array = (<Deferred>deferred.producer).compute()
-    return reader_for(array).read(array, request)
+cdef object deliver_computed(Deferred deferred, Request* request, Route* route):
+    cdef Request routed = request[0]
+    if deferred.described is None:
+        array = deferred.compute()
+        return deliver_made(reader_for(array).read(array, request), request, route)
+    routed.device = route.device
+    array = deferred.described.attached.meaning.compute(deferred.described, &routed)
+    return deliver_made(array, request, route) if type(array) is Tensor else array
 
 
 cdef object deliver_made(Tensor made, Request* request, Route* route):

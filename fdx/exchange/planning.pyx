@@ -25,6 +25,7 @@ def plan(x, target, /, *, copy=None, device=None, bint allow_readonly=False):
     cdef Reader reader = reader_for(x)
     start_request(&request, consumer, copy, device)
     request.allow_readonly, request.dry_run = allow_readonly, True
+    request.keep_meaning = consumer.name == "fdx"
     try:
         if is_already_there(x, reader, &request):
             return Plan(SupportLevel.NATIVE, f"it is a {consumer.name} array already")

@@ -65,9 +65,12 @@ def recover(array, /):
     for reference in <tuple>listed.get(<uintptr_t>seen.dl.data, ()):
         candidate = reference()
         if candidate is not None and same_elements(candidate, seen):
-            if found is not None:
+            if found is not None and found.attached is not candidate.attached:
                 return None
             found = candidate
+    if found is not None and type(found.owner) is Tensor:
+        if (<Tensor>found.owner).attached is found.attached:  # Tensor.base listed a stand-in.
+            found = found.owner
     if found is not None and found.ready is not None and seen.ready is not None:
         # The framework may have written to it since, on a stream of its own.
         if not same_stream(seen.ready, found.ready) and have_driver():

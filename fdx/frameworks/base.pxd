@@ -38,6 +38,7 @@ cdef struct Request:
     PyObject* stream  # NULL: the consumer's current one.
     bint unordered  # stream=-1
     bint allow_readonly
+    bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
     bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.
 
 
@@ -60,6 +61,7 @@ cdef class Framework(Reader):
 cdef class Deferred:
     cdef str reason
     cdef object compute
+    cdef Tensor described  # If set, its Meaning can compute straight into the consumer's memory.
 
 
 cdef Stream requested_stream(Request* request, int device)

@@ -3,8 +3,10 @@
 cimport cython
 
 from fdx.abi.dlpack cimport DLDevice
-from fdx.core.layout cimport COPIED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, same_device
-from fdx.core.tensor cimport Tensor, view_of
+from fdx.core.layout cimport (
+    COPIED, DESCRIBED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, same_device,
+)
+from fdx.core.tensor cimport Tensor, for_blind, view_of
 from fdx.frameworks.base cimport Framework, Request
 from fdx.frameworks.dlpack cimport order_through_producer
 
@@ -21,6 +23,8 @@ cdef class Native(Framework):
 
     cdef Tensor read(self, object array, Request* request):
         cdef Tensor tensor = <Tensor>array
+        if tensor.layout.traits & DESCRIBED and not request.keep_meaning:
+            return for_blind(tensor)
         if tensor.producer is not None:
             order_through_producer(tensor, request)
         if tensor.layout.traits & COPIED:  # That was an earlier call's copy.

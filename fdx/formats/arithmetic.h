@@ -1,0 +1,248 @@
+/* The arithmetic of every format, for the C compiler and for NVRTC alike.
+ *
+ * Each function works on n consecutive elements. The CPU passes long runs and vectorises the
+ * loops. A GPU thread passes a small constant, so that they unroll into registers.
+ * Products of a half and small integers are exact, so fused multiply-add changes no result. */
+#ifndef FDX_ARITHMETIC_H_
+#define FDX_ARITHMETIC_H_
+
+#ifdef __CUDACC__
+#define FDX_INLINE static __device__ __forceinline__
+#define FDX_EACH(j, n) _Pragma("unroll") for (int j = 0; j < (n); j++)
+#define fdx_bits(value) __float_as_uint(value)
+#define fdx_float(bits) __uint_as_float(bits)
+#define fdx_high_product(a, b) __umul64hi(a, b)
+#else
+#include <stdint.h>
+#include <string.h>
+#ifdef _MSC_VER
+#include <intrin.h>
+#define FDX_INLINE static __forceinline
+#define fdx_high_product(a, b) __umulh(a, b)
+#else
+#define FDX_INLINE static inline __attribute__((always_inline))
+#define fdx_high_product(a, b) (uint64_t)((unsigned __int128)(a) * (b) >> 64)
+#endif
+#define FDX_EACH(j, n) for (int j = 0; j < (n); j++)
+FDX_INLINE uint32_t fdx_bits(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, 4);
+  return bits;
+}
+FDX_INLINE float fdx_float(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, 4);
+  return value;
+}
+#endif
+
+typedef enum {
+  FDX_ABSENT, FDX_F32, FDX_F16, FDX_BF16, FDX_U8, FDX_I8, FDX_I16, FDX_I32, FDX_I64,
+  FDX_E4M3, FDX_E5M2, FDX_E8M0, FDX_E2M3, FDX_E3M2, FDX_TABLE,
+  FDX_Q4_0, FDX_Q4_1, FDX_Q5_0, FDX_Q5_1, FDX_Q8_0, FDX_Q8_1,
+  FDX_Q2_K, FDX_Q3_K, FDX_Q4_K, FDX_Q5_K, FDX_Q6_K, FDX_Q8_K
+} FDXKind;
+
+/* Masks, because a branch around floating-point work would stop the vectoriser. */
+FDX_INLINE uint32_t fdx_select(int condition, uint32_t yes, uint32_t no) {
+  uint32_t mask = 0u - (uint32_t)condition;
+  return (yes & mask) | (no & ~mask);
+}
+
+/* A float with e exponent bits and m mantissa bits. Magnitudes from `special` up are not finite. */
+FDX_INLINE float fdx_minifloat(int code, int e, int m, int special) {
+  int bias = (1 << (e - 1)) - 1, size = code & ((1 << (e + m)) - 1);
+  uint32_t tiny = fdx_bits((float)size * fdx_float((uint32_t)(128 - bias - m) << 23));
+  uint32_t bits = fdx_select(size < 1 << m, tiny, (size << (23 - m)) + ((127 - bias) << 23));
+  if (special) bits |= fdx_select(size >= special, 0x7F800000u, 0);
+  return fdx_float(bits | (uint32_t)(code >> (e + m)) << 31);
+}
+
+FDX_INLINE float fdx_half(uint16_t code) {
+#ifdef __CUDACC__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+  return value;
+#else
+  return fdx_minifloat(code, 5, 10, 0x7C00);
+#endif
+}
+
+/* Both round to the nearest, and ties to even. */
+FDX_INLINE uint16_t fdx_to_half(float value) {
+#ifdef __CUDACC__
+  uint16_t code;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+#else
+  int32_t size = fdx_bits(value) & 0x7FFFFFFF;
+  uint32_t tiny = fdx_bits(fdx_float(size) + 0.5f) - 0x3F000000u; /* the addition rounds */
+  uint32_t code = (size - 0x38000000u + 0xFFF + (size >> 13 & 1)) >> 13;
+  code = fdx_select(size < 0x38800000, tiny, code);
+  code = fdx_select(size >= 0x47800000, fdx_select(size > 0x7F800000, 0x7E00, 0x7C00), code);
+  return (uint16_t)(code | (fdx_bits(value) >> 16 & 0x8000));
+#endif
+}
+
+FDX_INLINE uint16_t fdx_to_bfloat(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t code;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+#else
+  uint32_t bits = fdx_bits(value), rounded = bits + 0x7FFF + (bits >> 16 & 1);
+  int is_nan = (int32_t)(bits & 0x7FFFFFFF) > 0x7F800000;
+  return (uint16_t)(fdx_select(is_nan, bits | 0x400000, rounded) >> 16);
+#endif
+}
+
+/* Elements of whole bytes, aligned to their size, as floats. */
+FDX_INLINE void fdx_load(int kind, const void *data, int64_t first, int n, float *__restrict v) {
+#define FDX_LOAD(KIND, Stored, value)                      \
+  case KIND:                                               \
+    FDX_EACH(j, n) {                                       \
+      Stored x = ((const Stored *)data + first)[j];        \
+      v[j] = value;                                        \
+    }                                                      \
+    break;
+  switch (kind) {
+    FDX_LOAD(FDX_F32, float, x)
+    FDX_LOAD(FDX_F16, uint16_t, fdx_half(x))
+    FDX_LOAD(FDX_BF16, uint16_t, fdx_float((uint32_t)x << 16))
+    FDX_LOAD(FDX_U8, uint8_t, x)
+    FDX_LOAD(FDX_I8, int8_t, x)
+    FDX_LOAD(FDX_I16, int16_t, x)
+    FDX_LOAD(FDX_I32, int32_t, (float)x)
+    FDX_LOAD(FDX_I64, int64_t, (float)x)
+    FDX_LOAD(FDX_E4M3, uint8_t, fdx_minifloat(x, 4, 3, 0x7F))
+    FDX_LOAD(FDX_E5M2, uint8_t, fdx_half((uint16_t)(x << 8)))
+    FDX_LOAD(FDX_E8M0, uint8_t, fdx_float(x << 23 | (x == 0 || x == 255) << 22))
+    FDX_LOAD(FDX_E2M3, uint8_t, fdx_minifloat(x & 63, 2, 3, 0))
+    FDX_LOAD(FDX_E3M2, uint8_t, fdx_minifloat(x & 63, 3, 2, 0))
+  }
+#undef FDX_LOAD
+}
+
+FDX_INLINE void fdx_store(int kind, const float *v, int n, void *__restrict out) {
+  if (kind == FDX_F32) FDX_EACH(j, n) ((float *)out)[j] = v[j];
+  if (kind == FDX_F16) FDX_EACH(j, n) ((uint16_t *)out)[j] = fdx_to_half(v[j]);
+  if (kind == FDX_BF16) FDX_EACH(j, n) ((uint16_t *)out)[j] = fdx_to_bfloat(v[j]);
+}
+
+/* One element of a stream of 1, 4, 6 or 8 bits each. No byte past its last bit is read. */
+FDX_INLINE uint8_t fdx_code(int bits, int high_first, const uint8_t *data, int64_t index) {
+  const uint8_t *p = data + (index * bits >> 3);
+  int shift = (int)(index * bits & 7), word = shift + bits > 8 ? p[0] | p[1] << 8 : p[0];
+  return (uint8_t)(word >> (high_first ? 8 - bits - shift : shift) & ((1 << bits) - 1));
+}
+
+/* The same for a run. `first` and n are multiples of 4. */
+FDX_INLINE void fdx_codes(int bits, int high_first, const uint8_t *data, int64_t first, int n,
+                          uint8_t *__restrict codes) {
+  const uint8_t *p = data + (first * bits >> 3);
+  if (bits == 1) {
+    FDX_EACH(j, n) codes[j] = fdx_code(1, high_first, p, (first & 7) + j);
+    return;
+  }
+  int group = bits == 4 ? 2 : 4;
+  FDX_EACH(g, n / group) {
+    FDX_EACH(j, group) codes[g * group + j] = fdx_code(bits, high_first, p + g * group * bits / 8, j);
+  }
+}
+
+FDX_INLINE void fdx_look_up(const float *table, const uint8_t *codes, int n, float *__restrict v) {
+  FDX_EACH(j, n) v[j] = table[codes[j] & 15];
+}
+
+/* GGML blocks have no alignment. */
+FDX_INLINE uint32_t fdx_word_at(const uint8_t *p) {
+  return p[0] | p[1] << 8 | p[2] << 16 | (uint32_t)p[3] << 24;
+}
+FDX_INLINE float fdx_half_at(const uint8_t *p) { return fdx_half((uint16_t)(p[0] | p[1] << 8)); }
+
+FDX_INLINE int fdx_ggml_elements(int kind) { return kind < FDX_Q2_K ? 32 : 256; }
+
+FDX_INLINE int fdx_ggml_bytes(int kind) {
+  switch (kind) {
+    case FDX_Q4_0: return 18;
+    case FDX_Q4_1: return 20;
+    case FDX_Q5_0: return 22;
+    case FDX_Q5_1: return 24;
+    case FDX_Q8_0: return 34;
+    case FDX_Q8_1: return 36;
+    case FDX_Q2_K: return 84;
+    case FDX_Q3_K: return 110;
+    case FDX_Q4_K: return 144;
+    case FDX_Q5_K: return 176;
+    case FDX_Q6_K: return 210;
+    default: return 292;
+  }
+}
+
+/* The block's scale and, where it has one, its offset. */
+FDX_INLINE void fdx_ggml_factors(int kind, const uint8_t *b, float *d, float *m) {
+  int at = kind == FDX_Q2_K ? 80 : kind == FDX_Q3_K ? 108 : kind == FDX_Q6_K ? 208 : 0;
+  int offset = kind == FDX_Q4_1 || kind == FDX_Q5_1 || kind == FDX_Q2_K || kind == FDX_Q4_K ||
+               kind == FDX_Q5_K;
+  *d = kind == FDX_Q8_K ? fdx_float(fdx_word_at(b)) : fdx_half_at(b + at);
+  *m = offset ? fdx_half_at(b + at + 2) : 0;
+}
+
+/* Elements i to i + n of block b. They must lie within one group of 16. */
+FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, float d, float m, int i, int n,
+                         float *__restrict v) {
+  int group = i >> 4, row = i >> 5, column = i & 31;
+  switch (kind) {
+    case FDX_Q4_0: case FDX_Q4_1: case FDX_Q5_0: case FDX_Q5_1: {
+      const uint8_t *nibbles = b + fdx_ggml_bytes(kind) - 16;
+      int five = kind >= FDX_Q5_0, offset = kind == FDX_Q4_1 || kind == FDX_Q5_1;
+      uint32_t high = five ? fdx_word_at(nibbles - 4) >> i : 0;
+      FDX_EACH(j, n) {
+        int q = ((nibbles + (i & 15))[j] >> 4 * group & 15) | (high >> j & 1) << 4;
+        v[j] = offset ? d * q + m : d * (q - (five ? 16 : 8));
+      }
+      break;
+    }
+    case FDX_Q8_0: case FDX_Q8_1: case FDX_Q8_K: {
+      const int8_t *q = (const int8_t *)b + (kind == FDX_Q8_0 ? 2 : 4) + i;
+      FDX_EACH(j, n) v[j] = d * q[j];
+      break;
+    }
+    case FDX_Q2_K: {
+      const uint8_t *q = b + 16 + (row >> 2) * 32 + column;
+      float scale = d * (b[group] & 15), least = m * (b[group] >> 4);
+      FDX_EACH(j, n) v[j] = scale * (q[j] >> 2 * (row & 3) & 3) - least;
+      break;
+    }
+    case FDX_Q3_K: {
+      const uint8_t *high = b + column, *q = b + 32 + (row >> 2) * 32 + column;
+      int low_bits = b[96 + (group & 7)] >> 4 * (group >> 3) & 15;
+      int high_bits = b[104 + (group & 3)] >> 2 * (group >> 2) & 3;
+      float scale = d * ((low_bits | high_bits << 4) - 32);
+      FDX_EACH(j, n) v[j] = scale * (((q[j] >> 2 * (row & 3) & 3) | (high[j] >> row & 1) << 2) - 4);
+      break;
+    }
+    case FDX_Q4_K: case FDX_Q5_K: {
+      const uint8_t *s = b + 4 + (row & 3), *high = b + 16 + column;
+      const uint8_t *q = b + fdx_ggml_bytes(kind) - 128 + (row >> 1) * 32 + column;
+      int first = s[0], second = s[4], third = s[8];
+      float scale = d * (row < 4 ? first & 63 : (third & 15) | first >> 6 << 4);
+      float least = m * (row < 4 ? second & 63 : third >> 4 | second >> 6 << 4);
+      FDX_EACH(j, n) {
+        int fifth = kind == FDX_Q5_K ? high[j] >> row & 1 : 0;
+        v[j] = scale * ((q[j] >> 4 * (row & 1) & 15) | fifth << 4) - least;
+      }
+      break;
+    }
+    case FDX_Q6_K: {
+      const uint8_t *q = b + (row >> 2) * 64 + (i & 63), *high = b + 128 + (row >> 2) * 32 + column;
+      float scale = d * (int8_t)b[192 + group];
+      FDX_EACH(j, n) {
+        v[j] = scale * (((q[j] >> 2 * (row & 2) & 15) | (high[j] >> 2 * (row & 3) & 3) << 4) - 32);
+      }
+      break;
+    }
+  }
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* The jobs of jobs.h on the CPU, a tile at a time, so that every pass works in the first cache. */
+#ifndef FDX_CPU_LOOPS_H_
+#define FDX_CPU_LOOPS_H_
+
+#include "jobs.h"
+
+#if defined(__GNUC__) && !defined(__clang__)
+#define FDX_GCC 1
+#pragma GCC push_options
+#pragma GCC optimize("O3")
+#endif
+
+#if defined(FDX_GCC) && defined(__x86_64__) && defined(__GLIBC__)
+#define FDX_VECTORISED static __attribute__((target_clones("avx2", "default")))
+#else
+#define FDX_VECTORISED static
+#endif
+
+#define FDX_TILE 1024 /* a multiple of every GGML block */
+
+FDX_VECTORISED void fdx_load_tile(int kind, const void *data, int64_t first, int n, float *v) {
+  fdx_load(kind, data, first, n, v);
+}
+
+FDX_VECTORISED void fdx_store_tile(int kind, const float *v, int n, void *out) {
+  fdx_store(kind, v, n, out);
+}
+
+FDX_INLINE void fdx_ggml_blocks(int kind, const uint8_t *data, int64_t first, int n, float *v) {
+  int elements = fdx_ggml_elements(kind);
+  const uint8_t *block = data + first / elements * fdx_ggml_bytes(kind);
+  for (; n > 0; n -= elements, v += elements, block += fdx_ggml_bytes(kind)) {
+    float d, m;
+    fdx_ggml_factors(kind, block, &d, &m);
+    for (int i = 0; i < elements; i += 16) fdx_ggml(kind, block, d, m, i, 16, v + i);
+  }
+}
+
+FDX_VECTORISED void fdx_ggml_tile(int kind, const uint8_t *data, int64_t first, int n, float *v) {
+#define FDX_FOR(KIND) \
+  if (kind == KIND) fdx_ggml_blocks(KIND, data, first, n, v);
+  FDX_FOR(FDX_Q4_0) FDX_FOR(FDX_Q4_1) FDX_FOR(FDX_Q5_0) FDX_FOR(FDX_Q5_1)
+  FDX_FOR(FDX_Q8_0) FDX_FOR(FDX_Q8_1) FDX_FOR(FDX_Q2_K) FDX_FOR(FDX_Q3_K)
+  FDX_FOR(FDX_Q4_K) FDX_FOR(FDX_Q5_K) FDX_FOR(FDX_Q6_K) FDX_FOR(FDX_Q8_K)
+#undef FDX_FOR
+}
+
+FDX_VECTORISED void fdx_codes_tile(const FDXDecode *job, int64_t first, int n, uint8_t *codes) {
+  int bits = job->form.bits, high_first = job->form.high_first, whole = n & ~3;
+  if (bits == 4 && high_first) fdx_codes(4, 1, job->data, first, whole, codes);
+  else if (bits == 4) fdx_codes(4, 0, job->data, first, whole, codes);
+  else if (bits == 6) fdx_codes(6, 0, job->data, first, whole, codes);
+  else fdx_codes(1, high_first, job->data, first, whole, codes);
+  for (int j = whole; j < n; j++) codes[j] = fdx_code(bits, high_first, job->data, first + j);
+}
+
+FDX_VECTORISED void fdx_look_up_tile(const float *table, const uint8_t *codes, int n, float *v) {
+  int done = 0;
+#ifdef FDX_GCC /* No vectoriser sees that the table fits in registers. */
+  typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+  typedef int32_t Indices __attribute__((vector_size(32), aligned(4), may_alias));
+  Floats low = *(const Floats *)table, high = *(const Floats *)(table + 8);
+  int32_t wide[FDX_TILE];
+  FDX_EACH(j, n) wide[j] = codes[j];
+  for (; done + 8 <= n; done += 8) {
+    *(Floats *)(v + done) = __builtin_shuffle(low, high, *(Indices *)(wide + done));
+  }
+#endif
+  fdx_look_up(table, codes + done, n - done, v + done);
+}
+
+FDX_INLINE void fdx_scale_runs(const FDXDecode *job, FDXDecodeForm form, int64_t first, int n,
+                               float *v) {
+  float spare[FDX_TILE];
+  spare[0] = 0;
+  for (int done = 0, run; done < n; done += run) {
+    FDXPlace place = fdx_locate(job, form, first + done);
+    run = place.run < n - done ? (int)place.run : n - done;
+    if (!form.stepping && run == 32) fdx_apply_scale(job, form, place, 32, v + done, spare);
+    else fdx_apply_scale(job, form, place, run, v + done, spare);
+  }
+}
+
+FDX_VECTORISED void fdx_scale_tile(const FDXDecode *job, int64_t first, int n, float *v) {
+  FDXDecodeForm form = job->form; /* Each branch below tells the compiler more about it. */
+  if (form.stepping) {
+    form.stepping = 1;
+    fdx_scale_runs(job, form, first, n, v);
+  } else if (form.ndim == 1 && !form.zero_kind) {
+    fdx_scale_runs(job, form, first, n, v);
+  } else {
+    fdx_scale_runs(job, form, first, n, v);
+  }
+}
+
+/* `first` is a multiple of FDX_TILE. */
+static void fdx_decode_on_cpu(const FDXDecode *job, int64_t first, int64_t end) {
+  FDXDecodeForm form = job->form;
+  float tile[FDX_TILE];
+  uint8_t unpacked[FDX_TILE];
+  for (; first < end; first += FDX_TILE) {
+    int n = end - first < FDX_TILE ? (int)(end - first) : FDX_TILE;
+    float *v = form.out_kind == FDX_F32 ? (float *)job->out + first : tile;
+    if (form.kind >= FDX_Q4_0) {
+      fdx_ggml_tile(form.kind, job->data, first, n, v);
+    } else {
+      const uint8_t *codes = form.bits < 8 ? unpacked : job->data + first * (form.bits / 8);
+      if (form.bits < 8) fdx_codes_tile(job, first, n, unpacked);
+      if (form.kind == FDX_TABLE) fdx_look_up_tile(job->table, codes, n, v);
+      else fdx_load_tile(form.kind, codes, 0, n, v);
+    }
+    if (form.scale_kind) fdx_scale_tile(job, first, n, v);
+    if (v == tile) fdx_store_tile(form.out_kind, v, n, job->out + 2 * first);
+  }
+}
+
+static void fdx_gather_on_cpu(const FDXGather *job, int64_t first, int64_t end) {
+  FDXGatherForm form = job->form;
+  int out_size = form.out_kind == FDX_F32 ? 4 : 2;
+  int64_t elements = job->out_unit_bytes / out_size;
+  float tile[FDX_TILE];
+  for (; first < end; first++) {
+    const char *unit = fdx_find_unit(job, form, first);
+    char *out = job->out + first * job->out_unit_bytes;
+    if (unit == NULL) {
+      memset(out, 0, job->out_unit_bytes);
+    } else if (form.kind == FDX_ABSENT) {
+      memcpy(out, unit, job->unit_bytes);
+    } else {
+      for (int64_t done = 0; done < elements; done += FDX_TILE) {
+        int n = elements - done < FDX_TILE ? (int)(elements - done) : FDX_TILE;
+        fdx_load_tile(form.kind, unit, done, n, tile);
+        fdx_store_tile(form.out_kind, tile, n, out + done * out_size);
+      }
+    }
+  }
+}
+
+#ifdef FDX_GCC
+#pragma GCC pop_options
+#endif
+
+#endif

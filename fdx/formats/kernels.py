@@ -1,0 +1,64 @@
+"""Compiling gpu_kernels.h with NVRTC, once for each form of job and each GPU."""
+
+from functools import cache
+from importlib import import_module
+from importlib.resources import files
+from typing import Any
+
+from fdx.capability import Target
+from fdx.cuda import bindings
+from fdx.cuda.devices import devices
+from fdx.errors import CudaError, CudaUnavailableError
+
+_HEADERS = (b"arithmetic.h", b"jobs.h", b"gpu_kernels.h")
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+def source(form: tuple[int, ...], unit: int) -> str:
+    """A decode kernel, or with a unit of that many bytes a gather kernel."""
+    lines = [f"typedef {Target.CUDA.type_name(name)} {name}_t;" for name in _INTEGERS]
+    lines.append(f"#define FDX_FORM {{{', '.join(f'{value:d}' for value in form)}}}")
+    if unit:
+        word = Target.CUDA.type_name("float32x4" if unit == 16 else f"uint{8 * unit}")
+        lines += [f"#define FDX_UNIT {unit:d}", f"#define FDX_WORD {word}"]
+    return "\n".join([*lines, '#include "gpu_kernels.h"\n'])
+
+
+def _nvrtc() -> Any:
+    try:
+        nvrtc = import_module("cuda.bindings.nvrtc")
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise CudaUnavailableError(
+            "decoding on a GPU needs NVRTC: pip install cuda-bindings nvidia-cuda-nvrtc"
+        ) from error
+    return nvrtc
+
+
+def compile_kernel(text: str, architecture: int) -> bytes:
+    """Machine code, which unlike PTX also loads on a driver older than NVRTC."""
+    nvrtc = _nvrtc()
+    headers = [(files("fdx.formats") / name.decode()).read_bytes() for name in _HEADERS]
+    _, program = nvrtc.nvrtcCreateProgram(
+        text.encode(), b"fdx.cu", len(headers), headers, list(_HEADERS)
+    )
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_%d" % architecture])
+        if status:
+            log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise CudaError(f"NVRTC could not compile for sm_{architecture}: {log[:-1].decode()}")
+        image = b" " * int(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, image)
+        return image
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@cache
+def load(device: int, form: tuple[int, ...], unit: int) -> int:
+    """The kernel's handle. The device's context must be current."""
+    major, minor = devices()[device].compute_capability
+    image = compile_kernel(source(form, unit), 10 * major + minor)
+    module = bindings.call("cuModuleLoadData", image)
+    return int(bindings.call("cuModuleGetFunction", module, b"run"))
