@@ -12,6 +12,7 @@
 #define fdx_bits(value) __float_as_uint(value)
 #define fdx_float(bits) __uint_as_float(bits)
 #define fdx_high_product(a, b) __umul64hi(a, b)
+typedef uint8_t FDXByte;
 #else
 #include <stdint.h>
 #include <string.h>
@@ -23,7 +24,12 @@
 #define FDX_INLINE static inline __attribute__((always_inline))
 #define fdx_high_product(a, b) (uint64_t)((unsigned __int128)(a) * (b) >> 64)
 #endif
+#if defined(__GNUC__) && !defined(__clang__) /* It would unroll short loops before vectorising. */
+#define FDX_EACH(j, n) _Pragma("GCC unroll 1") for (int j = 0; j < (n); j++)
+#else
 #define FDX_EACH(j, n) for (int j = 0; j < (n); j++)
+#endif
+typedef int32_t FDXByte; /* As wide as a float, so that one vector size serves a whole loop. */
 FDX_INLINE uint32_t fdx_bits(float value) {
   uint32_t bits;
   memcpy(&bits, &value, 4);
@@ -136,17 +142,19 @@ FDX_INLINE uint8_t fdx_code(int bits, int high_first, const uint8_t *data, int64
   return (uint8_t)(word >> (high_first ? 8 - bits - shift : shift) & ((1 << bits) - 1));
 }
 
-/* The same for a run. `first` and n are multiples of 4. */
+/* The same for a run. n is a multiple of 4, and `first` of 8 or of n. */
 FDX_INLINE void fdx_codes(int bits, int high_first, const uint8_t *data, int64_t first, int n,
                           uint8_t *__restrict codes) {
   const uint8_t *p = data + (first * bits >> 3);
-  if (bits == 1) {
+  if (bits == 1 && n % 8) {
     FDX_EACH(j, n) codes[j] = fdx_code(1, high_first, p, (first & 7) + j);
     return;
   }
-  int group = bits == 4 ? 2 : 4;
+  int group = bits == 6 ? 4 : 8 / bits, bytes = group * bits / 8;
   FDX_EACH(g, n / group) {
-    FDX_EACH(j, group) codes[g * group + j] = fdx_code(bits, high_first, p + g * group * bits / 8, j);
+    for (int j = 0; j < group; j++) {
+      codes[(int64_t)g * group + j] = fdx_code(bits, high_first, p + (int64_t)g * bytes, j);
+    }
   }
 }
 
@@ -188,15 +196,16 @@ FDX_INLINE void fdx_ggml_factors(int kind, const uint8_t *b, float *d, float *m)
   *m = offset ? fdx_half_at(b + at + 2) : 0;
 }
 
-/* Elements i to i + n of block b. They must lie within one group of 16. */
-FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, float d, float m, int i, int n,
-                         float *__restrict v) {
+/* Elements i to i + n of block b. They must lie within one group of 16. `wide` holds the same
+ * bytes as b, and the types of 8 bits do not read it. */
+FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, const FDXByte *wide, float d, float m, int i,
+                         int n, float *__restrict v) {
   int group = i >> 4, row = i >> 5, column = i & 31;
   switch (kind) {
     case FDX_Q4_0: case FDX_Q4_1: case FDX_Q5_0: case FDX_Q5_1: {
-      const uint8_t *nibbles = b + fdx_ggml_bytes(kind) - 16;
+      const FDXByte *nibbles = wide + fdx_ggml_bytes(kind) - 16;
       int five = kind >= FDX_Q5_0, offset = kind == FDX_Q4_1 || kind == FDX_Q5_1;
-      uint32_t high = five ? fdx_word_at(nibbles - 4) >> i : 0;
+      uint32_t high = five ? fdx_word_at(b + fdx_ggml_bytes(kind) - 20) >> i : 0;
       FDX_EACH(j, n) {
         int q = ((nibbles + (i & 15))[j] >> 4 * group & 15) | (high >> j & 1) << 4;
         v[j] = offset ? d * q + m : d * (q - (five ? 16 : 8));
@@ -209,13 +218,13 @@ FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, float d, float m, int i, in
       break;
     }
     case FDX_Q2_K: {
-      const uint8_t *q = b + 16 + (row >> 2) * 32 + column;
+      const FDXByte *q = wide + 16 + (row >> 2) * 32 + column;
       float scale = d * (b[group] & 15), least = m * (b[group] >> 4);
       FDX_EACH(j, n) v[j] = scale * (q[j] >> 2 * (row & 3) & 3) - least;
       break;
     }
     case FDX_Q3_K: {
-      const uint8_t *high = b + column, *q = b + 32 + (row >> 2) * 32 + column;
+      const FDXByte *high = wide + column, *q = wide + 32 + (row >> 2) * 32 + column;
       int low_bits = b[96 + (group & 7)] >> 4 * (group >> 3) & 15;
       int high_bits = b[104 + (group & 3)] >> 2 * (group >> 2) & 3;
       float scale = d * ((low_bits | high_bits << 4) - 32);
@@ -223,8 +232,9 @@ FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, float d, float m, int i, in
       break;
     }
     case FDX_Q4_K: case FDX_Q5_K: {
-      const uint8_t *s = b + 4 + (row & 3), *high = b + 16 + column;
-      const uint8_t *q = b + fdx_ggml_bytes(kind) - 128 + (row >> 1) * 32 + column;
+      const uint8_t *s = b + 4 + (row & 3);
+      const FDXByte *high = wide + 16 + column;
+      const FDXByte *q = wide + fdx_ggml_bytes(kind) - 128 + (row >> 1) * 32 + column;
       int first = s[0], second = s[4], third = s[8];
       float scale = d * (row < 4 ? first & 63 : (third & 15) | first >> 6 << 4);
       float least = m * (row < 4 ? second & 63 : third >> 4 | second >> 6 << 4);
@@ -235,7 +245,8 @@ FDX_INLINE void fdx_ggml(int kind, const uint8_t *b, float d, float m, int i, in
       break;
     }
     case FDX_Q6_K: {
-      const uint8_t *q = b + (row >> 2) * 64 + (i & 63), *high = b + 128 + (row >> 2) * 32 + column;
+      const FDXByte *q = wide + (row >> 2) * 64 + (i & 63);
+      const FDXByte *high = wide + 128 + (row >> 2) * 32 + column;
       float scale = d * (int8_t)b[192 + group];
       FDX_EACH(j, n) {
         v[j] = scale * (((q[j] >> 2 * (row & 2) & 15) | (high[j] >> 2 * (row & 3) & 3) << 4) - 32);

@@ -6,8 +6,11 @@
 
 #if defined(__GNUC__) && !defined(__clang__)
 #define FDX_GCC 1
+#define FDX_UNROLLED _Pragma("GCC unroll 16")
 #pragma GCC push_options
 #pragma GCC optimize("O3")
+#else
+#define FDX_UNROLLED
 #endif
 
 #if defined(FDX_GCC) && defined(__x86_64__) && defined(__GLIBC__)
@@ -29,10 +32,14 @@ FDX_VECTORISED void fdx_store_tile(int kind, const float *v, int n, void *out) {
 FDX_INLINE void fdx_ggml_blocks(int kind, const uint8_t *data, int64_t first, int n, float *v) {
   int elements = fdx_ggml_elements(kind);
   const uint8_t *block = data + first / elements * fdx_ggml_bytes(kind);
-  for (; n > 0; n -= elements, v += elements, block += fdx_ggml_bytes(kind)) {
+  int bytes = fdx_ggml_bytes(kind);
+  FDXByte widened[FDX_TILE], *wide = widened;
+  if (bytes < elements) FDX_EACH(j, n / elements * bytes) widened[j] = block[j];
+  for (; n > 0; n -= elements, v += elements, block += bytes, wide += bytes < elements ? bytes : 0) {
     float d, m;
     fdx_ggml_factors(kind, block, &d, &m);
-    for (int i = 0; i < elements; i += 16) fdx_ggml(kind, block, d, m, i, 16, v + i);
+    FDX_UNROLLED
+    for (int i = 0; i < elements; i += 16) fdx_ggml(kind, block, wide, d, m, i, 16, v + i);
   }
 }
 
@@ -50,7 +57,8 @@ FDX_VECTORISED void fdx_codes_tile(const FDXDecode *job, int64_t first, int n, u
   if (bits == 4 && high_first) fdx_codes(4, 1, job->data, first, whole, codes);
   else if (bits == 4) fdx_codes(4, 0, job->data, first, whole, codes);
   else if (bits == 6) fdx_codes(6, 0, job->data, first, whole, codes);
-  else fdx_codes(1, high_first, job->data, first, whole, codes);
+  else if (high_first) fdx_codes(1, 1, job->data, first, whole, codes);
+  else fdx_codes(1, 0, job->data, first, whole, codes);
   for (int j = whole; j < n; j++) codes[j] = fdx_code(bits, high_first, job->data, first + j);
 }
 
@@ -76,17 +84,25 @@ FDX_INLINE void fdx_scale_runs(const FDXDecode *job, FDXDecodeForm form, int64_t
   for (int done = 0, run; done < n; done += run) {
     FDXPlace place = fdx_locate(job, form, first + done);
     run = place.run < n - done ? (int)place.run : n - done;
-    if (!form.stepping && run == 32) fdx_apply_scale(job, form, place, 32, v + done, spare);
-    else fdx_apply_scale(job, form, place, run, v + done, spare);
+    fdx_apply_scale(job, form, place, run, v + done, spare);
   }
 }
 
 FDX_VECTORISED void fdx_scale_tile(const FDXDecode *job, int64_t first, int n, float *v) {
-  FDXDecodeForm form = job->form; /* Each branch below tells the compiler more about it. */
-  if (form.stepping) {
-    form.stepping = 1;
-    fdx_scale_runs(job, form, first, n, v);
-  } else if (form.ndim == 1 && !form.zero_kind) {
+  FDXDecodeForm form = job->form;
+  const FDXScaledAxis *axis = job->axes;
+  int64_t block = axis->block.value;
+  if (form.ndim == 1 && !form.zero_kind && axis->scale_stride == 1 && n == FDX_TILE &&
+      block >= 16 && FDX_TILE % block == 0) {
+    float scales[FDX_TILE / 16]; /* Short blocks in a row: locating each would cost the most. */
+    int shift = (int)axis->block.shift;
+    fdx_load_tile(form.scale_kind, job->scales, first >> shift, FDX_TILE >> shift, scales);
+    for (int i = 0; i < FDX_TILE; i += 16) {
+      float scale = scales[i >> shift], *run = v + i;
+      FDX_EACH(j, 16) run[j] *= scale;
+    }
+  } else if (form.stepping) {
+    form.stepping = 1; /* A constant, for the vectoriser. */
     fdx_scale_runs(job, form, first, n, v);
   } else {
     fdx_scale_runs(job, form, first, n, v);

@@ -30,7 +30,7 @@ FDX_INLINE void fdx_values(const FDXDecode *job, FDXDecodeForm form, const float
     const uint8_t *block = job->data + first / elements * fdx_ggml_bytes(form.kind);
     float d, m;
     fdx_ggml_factors(form.kind, block, &d, &m);
-    fdx_ggml(form.kind, block, d, m, (int)(first % elements), n, v);
+    fdx_ggml(form.kind, block, block, d, m, (int)(first % elements), n, v);
   } else if (form.bits < 8) {
     if (n == 1) codes[0] = fdx_code(form.bits, form.high_first, job->data, first);
     else fdx_codes(form.bits, form.high_first, job->data, first, n, codes);

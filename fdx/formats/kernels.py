@@ -45,12 +45,12 @@ def compile_kernel(text: str, architecture: int) -> bytes:
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_%d" % architecture])
         if status:
-            log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, log)
             raise CudaError(f"NVRTC could not compile for sm_{architecture}: {log[:-1].decode()}")
-        image = b" " * int(nvrtc.nvrtcGetCUBINSize(program)[1])
+        image = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, image)
-        return image
+        return bytes(image)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

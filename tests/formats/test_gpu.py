@@ -1,0 +1,104 @@
+"""Decoding on a GPU, against the CPU decoder that the other tests check."""
+
+import numpy as np
+import pytest
+from gpu_support import LONG, delay
+from support import ROOT, run_python
+
+import fdx
+from fdx import formats
+from fdx.errors import CudaUnavailableError, HiddenMeaningError
+from fdx.formats import errors, kernels
+from fdx.formats.plans import KINDS
+
+
+def same(found, expected):
+    found, expected = (fdx.to_numpy(x).astype(np.float32) for x in (found, expected))
+    return np.array_equal(found, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_kernels_compile(architecture):
+    for form, unit in (
+        ((KINDS["Q4_K"], 8, 0, 0, 0, 0, 0, KINDS["BF16"]), 0),
+        ((KINDS["TABLE"], 4, 1, KINDS["F32"], KINDS["I8"], 2, 1, KINDS["F16"]), 0),
+        ((0, 0, 4, 1), 16),
+        ((KINDS["F16"], KINDS["F32"], 2, -1), 8),
+    ):
+        try:
+            image = kernels.compile_kernel(kernels.source(form, unit), architecture)
+        except CudaUnavailableError:
+            pytest.skip("needs NVRTC")
+        assert image.startswith(b"\x7fELF")
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [None, "bfloat16", "float16"])
+def test_every_kind(torch, samples, dtype):
+    host, device = samples(), samples(lambda array: torch.from_numpy(array).cuda())
+    assert all(tensor.device == "cuda:0" for tensor in device.values())
+    wrong = [
+        name for name in host if not same(device[name].decode(dtype), host[name].decode(dtype))
+    ]
+    assert wrong == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["Q4_K", "transposed", "paged", "live"])
+def test_consumers(torch, cupy, samples, name):
+    host = samples()[name]
+    tensor = fdx.from_dlpack(host, device="cuda")
+    assert tensor.sidecar.residency.substrate == 1 and formats.findings(tensor) == []
+    imported = fdx.from_dlpack(tensor.export(accept="all"))
+    assert imported.base.data_ptr == tensor.base.data_ptr
+    for get in (fdx.to_torch, fdx.to_cupy, fdx.to_numpy, torch.from_dlpack, cupy.from_dlpack):
+        assert same(get(imported), host), get
+    assert same(fdx.to_torch(host, device="cuda"), host)
+    assert fdx.recover(fdx.to_cupy(tensor.base)) is tensor
+    if name == "live":
+        assert tensor.__cuda_array_interface__["shape"] == (3, 5, 6)
+    else:
+        with pytest.raises(HiddenMeaningError):
+            tensor.__cuda_array_interface__  # noqa: B018
+
+
+@pytest.mark.gpu
+def test_large(torch):
+    random = np.random.default_rng(0)
+    data = random.integers(0, 256, 4099 * 1001 // 2 + 1, np.uint8)
+    host = formats.nf4(data, random.random(4099 * 1001 // 64 + 1, np.float32), (4099, 1001))
+    assert same(fdx.to_torch(fdx.from_dlpack(host, device="cuda")), host)
+
+
+@pytest.mark.gpu
+def test_decoding_waits_for_the_stream_of_every_buffer(torch, cupy):
+    data = torch.ones((64, 64), dtype=torch.int8, device="cuda")
+    with torch.cuda.stream(writer := torch.cuda.Stream()):
+        scales = torch.ones((64, 1), device="cuda")
+        ready_on_writer = fdx.from_dlpack(scales)
+    tensor = formats.affine(data, ready_on_writer)
+    fdx.to_cupy(tensor)  # Compiles the kernel.
+    torch.cuda.synchronize()
+    with torch.cuda.stream(writer):
+        delay(writer, LONG)
+        scales.fill_(7)
+    with cupy.cuda.Stream(non_blocking=True):
+        assert (fdx.to_cupy(tensor).get() == 7).all()
+
+
+@pytest.mark.gpu
+def test_table_changed_after_construction(torch):
+    pool = torch.ones((4, 2, 8), device="cuda")
+    table = torch.zeros((1, 2), dtype=torch.int32, device="cuda")
+    tensor = formats.paged(pool, table, length="n").bind(n=4)
+    table[0, 1] = 2**30
+    with pytest.raises(errors.BlockIdOutOfRange):
+        fdx.to_torch(tensor)
+    with pytest.raises(errors.FlagFieldIncoherent, match="cpu"):
+        formats.paged(pool, table.cpu(), length="n")
+
+
+@pytest.mark.gpu
+def test_paged_example():
+    assert "agrees with torch" in run_python(ROOT / "examples" / "paged_kv_cache.py")
