@@ -47,6 +47,20 @@ class Services(Protocol):
         """The current stream of each framework that this process uses on the GPU."""
 
 
+class FormatServices(Protocol):
+    def export_plain(self, tensor: Tensor, accept: Any, stream: Any, copy: bool | None) -> Any:
+        """The result of Tensor.export for a tensor with no sidecar."""
+
+    def decode(self, tensor: Tensor, dtype: Any) -> Tensor:
+        """The result of Tensor.decode."""
+
+
+@cache
+def formats() -> FormatServices:
+    """Loaded at first use, so that plain exchanges never import it."""
+    return cast("FormatServices", import_module("fdx.formats.described"))
+
+
 provider: Services
 
 
