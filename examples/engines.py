@@ -20,7 +20,7 @@ Work = Callable[..., str]
 def inspect(activations: fdx.Tensor, weight: fdx.Tensor) -> str:
     """Runs in the worker, which need not import torch."""
     values, decoded = fdx.to_numpy(activations), fdx.to_numpy(weight)
-    return f"{values.dtype} {values.sum()}, {decoded.shape} {decoded.sum()}"
+    return f"{values.dtype} {float(values.sum())}, {decoded.shape} {decoded.sum()}"
 
 
 def with_multiprocessing(work: Work, *tensors: fdx.Tensor) -> str:

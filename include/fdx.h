@@ -430,4 +430,6 @@ typedef struct {
 }
 #endif
 
+#include "fdx_api.h" /* active only after Python.h */
+
 #endif

@@ -22,6 +22,7 @@ ERRORS = {
     "strides-null": "since DLPack 1.2 a tensor with axes must have strides; write them out",
     "deleter-wild": "it is not executable code; set it to a function, or to NULL",
     "fdx-context": "the deleter is fdx's, so manager_ctx must stay the context that fdx made",
+    "fdx-sidecar": "the sidecar must keep the FDX rules V1 to V21",
     "data-unreadable": "check data, byte_offset, the device, and that strides count elements",
     "data-unwritable": "export a versioned capsule with the READ_ONLY flag, or a copy",
     "cuda-address": "check data, byte_offset, the device, and that strides count elements",

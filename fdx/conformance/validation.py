@@ -12,6 +12,7 @@ from fdx.conformance.report import Report
 from fdx.conformance.rules import Finding, finding
 from fdx.conformance.structs import LAST_DTYPE_CODE, READ_ONLY, VERSION, keep_forever
 from fdx.core.device import Device, DeviceType
+from fdx.core.tensor import Tensor
 from fdx.errors import CudaError, type_name
 
 _Capsule = type(datetime_CAPI)  # The type has no public name before Python 3.13.
@@ -28,8 +29,12 @@ def validate(x: Any, /) -> Report:
     try:
         if not hasattr(x, "__dlpack__"):
             return Report([finding("not-a-producer", "the type", type_name(x))])
+        sidecar = x.sidecar if type(x) is Tensor else None
         try:
-            capsule = x.__dlpack__(max_version=VERSION)
+            if sidecar is not None:  # A blind export would be a decoded copy.
+                capsule = x.export(accept=sidecar.tokens)
+            else:
+                capsule = x.__dlpack__(max_version=VERSION)
         except TypeError:
             capsule = x.__dlpack__()
     except Exception as error:
@@ -67,10 +72,18 @@ def _check_capsule(capsule: object) -> Report:
             report.findings.append(finding("deleter-wild", "deleter", hex(seen.deleter)))
     if seen.span is not None and seen.device is not None:
         _check_memory(report, seen.span, seen.device)
-    # Findings about the sidecar belong here: only with seen.from_fdx may manager_ctx be read.
+    if seen.from_fdx and report.ok:
+        report.findings += _check_sidecar(capsule)
     report.findings += _hazards(seen)
     report.findings.sort(key=_SEVERITY)
     return report
+
+
+def _check_sidecar(capsule: object) -> Iterator[Finding]:
+    from fdx.formats import findings  # Slow to import, and most exports are not fdx's.
+
+    for error in findings(capsule):
+        yield finding("fdx-sidecar", f"rule {error.rule}", type(error).__name__, error.message)
 
 
 def _struct_finding(

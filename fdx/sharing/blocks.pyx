@@ -13,7 +13,7 @@ from fdx.core.layout cimport (
     MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, on_gpu, read_axes,
 )
 from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
-from fdx.core.tensor cimport Tensor, describe, new_tensor, read_device
+from fdx.core.tensor cimport Tensor, describe, new_tensor, read_device, view_of
 from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
 from fdx.cuda.gather cimport copy_on_gpu
 from fdx.cuda.handover cimport guard, hand_over
@@ -134,7 +134,8 @@ def needs_origin(Tensor tensor not None, bint stays_in_place):
     )
 
 
-def with_origin(Tensor tensor not None, origin):
+def with_origin(Tensor tensor not None, origin, bint listed):
+    """A buffer under a sidecar is not `listed`, or recover() would find two candidates."""
     cdef Attachment attached = amend(tensor.attached, tensor.dl.device)
     memset(&attached.origin, 0, sizeof(attached.origin))
     attached.origin.struct_bytes = sizeof(attached.origin)
@@ -147,4 +148,8 @@ def with_origin(Tensor tensor not None, origin):
         memcpy(attached.origin.uuid, <char*>uuid, sizeof(attached.origin.uuid))
         attached.origin.flags |= FDX_ORIGIN_HAS_UUID | FDX_ORIGIN_IS_MIG * origin.uuid.is_mig
         attached.origin.compute_major, attached.origin.compute_minor = origin.compute_capability
-    return attach(tensor, attached)
+    if listed:
+        return attach(tensor, attached)
+    tensor = view_of(tensor)
+    tensor.attached = attached
+    return tensor

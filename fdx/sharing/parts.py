@@ -16,15 +16,24 @@ Record = dict[str, Any]
 def split(tensor: Tensor, stays_in_place: bool = False) -> tuple[Record, list[Tensor]]:
     if not blocks.needs_origin(tensor, stays_in_place):
         return {}, [tensor]
-    return {"origin": _write_origin(tensor.origin)}, [tensor]
+    record, sidecar = {"origin": _write_origin(tensor.origin)}, tensor.sidecar
+    if sidecar is None:
+        return record, [tensor]
+    return {**record, "sidecar": sidecar.description()}, list(sidecar.arrays)
 
 
 def join(record: Record, parts: Sequence[Tensor]) -> Tensor:
     """The inverse of split. A sidecar goes through every validator again."""
-    (tensor,) = parts
+    first, *others = parts
     if "origin" in record:
-        return blocks.with_origin(tensor, _read_origin(record["origin"]))
-    return tensor
+        first = blocks.with_origin(first, _read_origin(record["origin"]), "sidecar" not in record)
+    if "sidecar" in record:
+        from fdx.formats import rebuild  # Slow to import, and most tensors are plain.
+
+        return rebuild(record["sidecar"], [first, *others])
+    if others:
+        raise ValueError(f"a tensor without a sidecar has one buffer, not {len(parts)}")
+    return first
 
 
 def _write_origin(origin: Origin) -> Record:

@@ -49,7 +49,9 @@ def load(version: int, text: str, checksum: int, *buffers: Any) -> Tensor:
     try:
         return parts.join(record, placed)
     except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise StoredFormError(f"the stored tensor's description is corrupt: {error!r}") from error
+        raise StoredFormError(
+            f"the stored tensor's description is corrupt: {type(error).__name__}: {error}"
+        ) from error
 
 
 def deep_copy(tensor: Tensor) -> Tensor:

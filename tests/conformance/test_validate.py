@@ -58,6 +58,14 @@ def wild_context():
     return capsule
 
 
+def stale_block_table():
+    table = np.zeros((1, 2), np.int32)
+    cache = fdx.formats.paged(np.zeros((2, 4, 3), "f4"), table, np.array([8], np.int32))
+    assert fdx.validate(cache).ok
+    table[0, 1] = 9
+    return cache
+
+
 def negated():
     return pytest.importorskip("torch").tensor([1 + 2j]).conj().imag
 
@@ -68,6 +76,7 @@ TRIPS = {
     "device-method": lambda: synthetic(claimed_device="cpu"),
     "device-mismatch": lambda: synthetic(claimed_device=(3, 0)),
     "lazy-sign": negated,
+    "fdx-sidecar": stale_block_table,
     "capsule-type": lambda: exporting(lambda: 5),
     "capsule-name": lambda: synthetic(name=None),
     "capsule-consumed": lambda: synthetic(name=b"used_dltensor_versioned"),

@@ -22,7 +22,9 @@ def same(tensor, expected):
     found = fdx.to_numpy(tensor)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     kind = f"u{found.itemsize}"
-    assert np.all((found.view(kind) == expected.view(kind)) | (np.isnan(found) & np.isnan(expected)))
+    assert np.all(
+        (found.view(kind) == expected.view(kind)) | (np.isnan(found) & np.isnan(expected))
+    )
 
 
 def pack(values, bits, order="little"):
@@ -31,7 +33,9 @@ def pack(values, bits, order="little"):
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 1025, 5003])
-@pytest.mark.parametrize("name", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "int4", "uint4"])
+@pytest.mark.parametrize(
+    "name", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "int4", "uint4"]
+)
 def test_packed(name, count):
     bits = fdx.as_dtype(name).bits
     stored = RANDOM.integers(0, 2**bits, count, np.uint8)
@@ -75,7 +79,9 @@ def test_halves_are_the_rounded_floats(samples):
             same(tensor.decode(dtype), exact.astype(dtype))
 
 
-@pytest.mark.parametrize(("kind", "scale", "head", "count"), [("Q8_1", "f2", 4, 32), ("q8k", "f4", 4, 256)])
+@pytest.mark.parametrize(
+    ("kind", "scale", "head", "count"), [("Q8_1", "f2", 4, 32), ("q8k", "f4", 4, 256)]
+)
 def test_ggml_types_that_gguf_cannot_decode(kind, scale, head, count):
     tail = 32 * (count == 256)
     fields = {"d": (scale, 0), "q": (f"({count},)i1", head)}

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, run_python
 
 EXAMPLE = ROOT / "examples" / "engines.py"
-RESULT = "bfloat16 6, (2, 32) 496.0"
+RESULT = "bfloat16 6.0, (2, 32) 496.0"
 
 
 def run_isolated(engine, package):

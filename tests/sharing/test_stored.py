@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-from pathlib import Path
 from zlib import crc32
 
 import numpy as np
@@ -21,7 +20,6 @@ from fdx.sharing import StoredFormError, stored
 
 TABLE = Backend("mylib").declare("add", "float32", read_inputs=fdx.SupportLevel.FALLBACK_COPY)
 VALUES = np.arange(24, dtype="f4").reshape(2, 3, 4)
-FIXTURES = Path(__file__).parent / "stored_v1"
 
 
 def round_trip(tensor, protocol=5):
