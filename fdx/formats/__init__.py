@@ -11,4 +11,28 @@ from fdx.formats.quantized import affine, block_affine, ggml, mx, nf4, packed
 from fdx.formats.sidecar import Sidecar
 from fdx.formats.sources import wrap
 
-__all__ = ["Extent", "Flag", "Sidecar", "Slot", "Token", "ValidationError", "affine", "annotate", "bind", "block_affine", "bundle", "check_block_table", "codes", "errors", "findings", "ggml", "mx", "nf4", "packed", "paged", "rebuild", "symbolic", "wrap"]
+__all__ = [
+    "Extent",
+    "Flag",
+    "Sidecar",
+    "Slot",
+    "Token",
+    "ValidationError",
+    "affine",
+    "annotate",
+    "bind",
+    "block_affine",
+    "bundle",
+    "check_block_table",
+    "codes",
+    "errors",
+    "findings",
+    "ggml",
+    "mx",
+    "nf4",
+    "packed",
+    "paged",
+    "rebuild",
+    "symbolic",
+    "wrap",
+]

@@ -10,11 +10,24 @@ from fdx.core.dtypes import as_dtype
 from fdx.core.tensor import Tensor
 from fdx.errors import BadArgumentError, UnsupportedDTypeError
 from fdx.formats import codes, rules, views
-from fdx.formats.codes import ALIGNMENT, BUFFER_NONE, MAX_AXES, NONE16, SYM_NONE, Family, Flag, Token
+from fdx.formats.codes import (
+    ALIGNMENT,
+    BUFFER_NONE,
+    MAX_AXES,
+    NONE16,
+    SYM_NONE,
+    Family,
+    Flag,
+    Token,
+)
 from fdx.formats.structs import FDXBufferRef, FDXExtent, FDXLogical, FDXOutputView, FDXSidecar
 from fdx.formats.subject import Subject, span
 
-_FAMILY_TOKENS: dict[int, int] = {Family.NONE: 0, Family.GGML_BLOCK: Token.GGML, Family.MX: Token.MX}
+_FAMILY_TOKENS: dict[int, int] = {
+    Family.NONE: 0,
+    Family.GGML_BLOCK: Token.GGML,
+    Family.MX: Token.MX,
+}
 _ARRAYS = {"extents": FDXExtent, "buffers": FDXBufferRef, "views": FDXOutputView}
 _BLOCKS = ("dtype_ext", "quant", "tiling", "storage", "residency", "gather")
 
@@ -138,7 +151,7 @@ class Assembly:
         for index, entry in enumerate(entries["extents"]):
             sidecar.extents[index] = FDXExtent.from_buffer_copy(_NO_EXTENT)
             fill(sidecar.extents[index], entry)
-        self.slots = {}
+        self.slots: dict[str, int] = {}
         for index, entry in enumerate(entries["views"]):
             name = entry.pop("name")
             fill(sidecar.views[index], {**entry, "name_hash": codes.name_hash(name)})

@@ -38,6 +38,8 @@ def bundle(data: object, slots: Mapping[str, Slot | tuple[Any, ...]]) -> Tensor:
         count = span(shape, strides, 1)[1]
         end = offset + count * size
         place = {"byte_offset": offset, "len_elements": count, "dtype": dtype_code(slot.dtype)}
-        entries.append({"name": name, "ndim": len(shape), "shape": shape, "strides": strides} | place)
+        entries.append(
+            {"name": name, "ndim": len(shape), "shape": shape, "strides": strides} | place
+        )
     memory = views.dense_bytes(views.buffer_of(data))
     return rebuild({"views": entries, "buffers": [{"role": Role.DATA}]}, [memory])

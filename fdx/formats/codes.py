@@ -213,13 +213,14 @@ def _spellings(kind: Any, prefix: str) -> dict[str, Any]:
 
 def member(kind: type[T], value: Any, what: str, prefix: str = "") -> T:
     """An enum's member for its number, or for its name in any case."""
-    table: Mapping[str, T] = _spellings(kind, prefix)
+    enum: Any = kind
+    table: Mapping[str, T] = _spellings(enum, prefix)
     name = getattr(value, "name", value)
     found = table.get(_plain(name)) if isinstance(name, str) else None
     if found is None and type(value) is int:
         found = next((known for known in table.values() if known == value), None)
     if found is None:
-        names = ", ".join(kind.__members__)  # type: ignore[attr-defined]
+        names = ", ".join(enum.__members__)
         raise BadArgumentError(f"fdx has no {what} {name!r}; it has {names}")
     return found
 

@@ -35,11 +35,12 @@ FDX_INLINE void fdx_ggml_blocks(int kind, const uint8_t *data, int64_t first, in
   int bytes = fdx_ggml_bytes(kind);
   FDXByte widened[FDX_TILE], *wide = widened;
   if (bytes < elements) FDX_EACH(j, n / elements * bytes) widened[j] = block[j];
-  for (; n > 0; n -= elements, v += elements, block += bytes, wide += bytes < elements ? bytes : 0) {
+  for (; n > 0; n -= elements, v += elements, block += bytes) {
     float d, m;
     fdx_ggml_factors(kind, block, &d, &m);
     FDX_UNROLLED
     for (int i = 0; i < elements; i += 16) fdx_ggml(kind, block, wide, d, m, i, 16, v + i);
+    if (bytes < elements) wide += bytes;
   }
 }
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fdx.formats import codes
 from fdx.formats.codes import Element, Family, Ggml, Packing
-from fdx.formats.subject import Subject, blocking, grid, grid_strides
+from fdx.formats.subject import Subject, blocking, grid, grid_strides, shape_of
 
 # FDXKind in arithmetic.h, by the names of Element and Ggml.
 _ORDER = (
@@ -52,7 +52,7 @@ def plan_decode(subject: Subject) -> Plan:
         table = codes.NF4
     bits = max(ext.bit_width, 8) if ext.packing == Packing.BYTE_ALIGNED else ext.bit_width
     plan = Plan(KINDS["TABLE" if table else element.name], bits, ext.sub_byte_bit_order, table)
-    if quant.family == Family.NONE:
+    if quant.family == Family.NONE or 0 in shape_of(subject.logical):
         return plan
 
     shape, block = blocking(subject)

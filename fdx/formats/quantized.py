@@ -45,11 +45,23 @@ def _element(value: object) -> int:
         return dtype_code(as_dtype(value).name.removesuffix("_x2"))
 
 
+def _check_rows(tensor: Tensor, shape: Shape, item_bytes: int) -> None:
+    """Data that comes in rows, and not as a list of items, must have the rows of the shape."""
+    rows = tensor.shape[:-1]
+    is_list = tensor.shape[-1:] == (1,) or prod(tensor.shape[-1:]) == item_bytes
+    if prod(rows) > 1 and prod(rows) != prod(shape[:-1]) and (not item_bytes or not is_list):
+        raise CapacityNotBacked(
+            "V8",
+            f"the data has {prod(rows)} rows in memory, and the shape has {prod(shape[:-1])}; give "
+            "the shape outermost axis first, or flatten contiguous data",
+        )
+
+
 def _read_stored(
     array: object, element: object, shape: ShapeLike | None, padded: bool, high_first: bool
 ) -> _Stored:
     tensor = buffer_of(array)
-    transposed = not views.is_row_major(tensor)
+    transposed = not views.is_row_major(tensor) and views.is_row_major(_transpose(tensor))
     if transposed:
         tensor = _transpose(tensor)
     data = views.dense_bytes(tensor)
@@ -58,11 +70,12 @@ def _read_stored(
     if shape is None:
         held = 8 if views.is_padded(tensor) else tensor.dtype.bits * tensor.dtype.lanes
         count, rest = divmod(prod(tensor.shape[-1:]) * held, max(bits, 8) if padded else bits)
-        if rest:
-            raise BadArgumentError(f"rows of {tensor.shape} hold no whole count; give the shape")
+        if rest or (transposed and count != tensor.shape[-1]):
+            raise BadArgumentError("the data's rows do not show how it is packed; give the shape")
         stored = (*tensor.shape[:-1], count) if tensor.ndim or count > 1 else ()
     else:
         stored = _swapped(read_shape(shape)) if transposed else read_shape(shape)
+        _check_rows(tensor, stored, 0 if transposed else 1)
     packing = Packing.BYTE_ALIGNED if padded or bits >= 8 else Packing.DENSE_SUBBYTE
     ext = {"logical_dtype": code, "bit_width": bits, "packing": packing, "lanes": 1}
     return _Stored(data, stored, transposed, ext | {"sub_byte_bit_order": int(high_first)})
@@ -92,7 +105,12 @@ def _describe(
 
 def _factors(stored: _Stored, scales: object, zero_points: object = None) -> list[Tensor]:
     factors = [buffer_of(array) for array in (scales, zero_points)[: 1 + (zero_points is not None)]]
-    return [_transpose(factor) if stored.transposed else factor for factor in factors]
+    if not stored.transposed:
+        return factors
+    ndim = len(stored.shape)
+    if ndim > 2 and any(factor.ndim != ndim and factor.size > 1 for factor in factors):
+        raise BadArgumentError(f"the data is transposed, so its scales need all {ndim} axes")
+    return list(map(_transpose, factors))
 
 
 def ggml(
@@ -110,6 +128,7 @@ def ggml(
             )
         shape = (*tensor.shape[:-1], blocks * elements)
     shape = read_shape(shape)
+    _check_rows(tensor, shape, size)
     ext = {"bit_width": 8 * size // elements, "packing": Packing.GGML_BLOCK, "lanes": 1}
     quant = {
         "family": Family.GGML_BLOCK,
@@ -189,7 +208,8 @@ def _on_grid(factor: Tensor, shape: Shape, block: Shape, transposed: bool) -> Te
         raise ScaleShapeMismatch(
             "V6", f"there are {factor.size} scales or zero points, and the blocks need {blocks}"
         )
-    steps = [step * sum(factor.strides) for step in row_major(blocks)]
+    order = _swapped(row_major(_swapped(blocks))) if transposed else row_major(blocks)
+    steps = [step * sum(factor.strides) for step in order]
     return views.view_as(factor, factor.dtype, blocks, steps)
 
 
@@ -274,9 +294,11 @@ def block_affine(
     if stored.dtype_ext["logical_dtype"] == Element.CODEBOOK4 and len(table) != 16:
         raise BadArgumentError(f"the codebook has {len(table)} values; it must have 16")
     factors, lengths = _factors(stored, scales, zero_points), read_shape(block)
-    if isinstance(block, Sequence):
+    if isinstance(block, Sequence) or len(lengths) != 1:
         blocks = _blocks_along(stored, lengths)
         factors = [_on_grid(one, stored.shape, lengths, stored.transposed) for one in factors]
+    elif stored.transposed:
+        raise BadArgumentError("the data is transposed; give a block length for each axis")
     else:
         blocks = _blocks({0: lengths[0]})
         factors = [_flat(factor) for factor in factors]

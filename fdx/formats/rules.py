@@ -66,7 +66,9 @@ def present_blocks(subject: Subject) -> Flag:
         Flag.HAS_QUANT: sidecar.quant.family != Family.NONE,
         Flag.HAS_SYMBOLIC: kinds & {ExtentKind.RANGE, ExtentKind.AFFINE},
         Flag.HAS_AFFINE_EXTENT: ExtentKind.AFFINE in kinds,
-        Flag.HAS_TILING: tiling.alignment_bytes or tiling.access_granularity_bits or tiling.tile_ndim,
+        Flag.HAS_TILING: tiling.alignment_bytes
+        or tiling.access_granularity_bits
+        or tiling.tile_ndim,
         Flag.IS_BUNDLE: sidecar.views_count,
         Flag.HAS_GATHER: sidecar.gather.kind,
     }

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 _ENUMS: dict[str, Any] = {
     **dict.fromkeys(("dtype", "logical_dtype", "scale_dtype", "zp_dtype"), Element),
     **dict.fromkeys(("element_dtype", "id_dtype"), Element),
-    **dict.fromkeys(("scale_granularity", "scale_pair_act", "scale_pair_weight"), codes.Granularity),
+    **dict.fromkeys(("scale_pair_act", "scale_pair_weight"), codes.Granularity),
+    "scale_granularity": codes.Granularity,
     **dict.fromkeys(("sym_scope", "context_len_scope"), codes.Scope),
     "packing": codes.Packing, "family": codes.Family, "ggml_dtype": codes.Ggml,
     "pack_order": codes.PackOrder, "scale_placement": codes.Placement, "tier": codes.Tier,
@@ -45,7 +46,7 @@ def _record_type(kind: Any) -> Any:
 
 def _freeze(struct: Any) -> Any:
     """A struct as a named tuple, with enums for its codes and no unused entries."""
-    record, values = _record_type(type(struct)), []
+    record, values = _record_type(struct.__class__), []
     for name in record._fields:
         value = getattr(struct, name) or 0
         enum = _ENUMS.get(name) or _ENUMS.get(f"{record.__name__}.{name}")

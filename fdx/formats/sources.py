@@ -90,7 +90,9 @@ def _torchao_affine(tensor: Any) -> Tensor:
         raise _refuse(tensor, "act_pre_scale, which belongs to its activations")
     data, scales, shape = tensor.qdata.detach(), tensor.scale.detach(), tuple(tensor.shape)
     zeros, block = getattr(tensor, "zero_point", None), tuple(tensor.block_size or ())
-    if scales.numel() == 1 or (block == (1,) * len(shape[1:]) + shape[-1:] and data.is_contiguous()):
+    if scales.numel() == 1 or (
+        block == (1,) * len(shape[1:]) + shape[-1:] and data.is_contiguous()
+    ):
         per = "tensor" if scales.numel() == 1 else "token"
         return quantized.affine(data, scales, zeros, per=per, dtype=tensor.dtype)
     return quantized.block_affine(data, scales, zeros, block=block, dtype=tensor.dtype)

@@ -44,7 +44,10 @@ def test_header(compiler):
         for field in [getattr(structs.FDXLogical, name)]
     }
     for (struct, name), (offset, size) in (FIELDS | logical).items():
-        facts += [(f"offsetof({struct}, {name})", offset), (f"sizeof((({struct}*)0)->{name})", size)]
+        facts += [
+            (f"offsetof({struct}, {name})", offset),
+            (f"sizeof((({struct}*)0)->{name})", size),
+        ]
     for prefix, kind in PREFIXES.items():
         for name, value in kind.__members__.items():
             if name not in ("ALL", "F8E5M2"):

@@ -89,7 +89,10 @@ def test_aware_export(weight):
     assert managed.flags == 0 and sidecar.flags == 0x23 and sidecar.buffers_count == 2
     assert logical.shape[: logical.ndim] == [3, 4] and logical.dtype.bits == 32
     managed, context = opened(weight.export(accept="affine", copy=True))
-    assert managed.flags == dlpack.IS_COPIED and context.sidecar[0].buffers[1].data != sidecar.buffers[1].data
+    assert (
+        managed.flags == dlpack.IS_COPIED
+        and context.sidecar[0].buffers[1].data != sidecar.buffers[1].data
+    )
 
 
 @pytest.mark.parametrize("accept", [(), None, "v1", Token.GGML | Token.MX, {"gather"}])

@@ -22,7 +22,9 @@ def same(tensor, expected):
     found = fdx.to_numpy(tensor)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
     kind = f"u{found.itemsize}"
-    assert np.all((found.view(kind) == expected.view(kind)) | (np.isnan(found) & np.isnan(expected)))
+    assert np.all(
+        (found.view(kind) == expected.view(kind)) | (np.isnan(found) & np.isnan(expected))
+    )
 
 
 def pack(values, bits, order="little"):
@@ -31,7 +33,9 @@ def pack(values, bits, order="little"):
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 1025, 5003])
-@pytest.mark.parametrize("name", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "int4", "uint4"])
+@pytest.mark.parametrize(
+    "name", ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "int4", "uint4"]
+)
 def test_packed(name, count):
     bits = fdx.as_dtype(name).bits
     stored = RANDOM.integers(0, 2**bits, count, np.uint8)
@@ -75,7 +79,9 @@ def test_halves_are_the_rounded_floats(samples):
             same(tensor.decode(dtype), exact.astype(dtype))
 
 
-@pytest.mark.parametrize(("kind", "scale", "head", "count"), [("Q8_1", "f2", 4, 32), ("q8k", "f4", 4, 256)])
+@pytest.mark.parametrize(
+    ("kind", "scale", "head", "count"), [("Q8_1", "f2", 4, 32), ("q8k", "f4", 4, 256)]
+)
 def test_ggml_types_that_gguf_cannot_decode(kind, scale, head, count):
     tail = 32 * (count == 256)
     fields = {"d": (scale, 0), "q": (f"({count},)i1", head)}
@@ -142,9 +148,25 @@ def test_mx(axis):
         same(formats.mx(pack(stored, 6), given_scales, "F6E2M3", (96, 64), axis=axis), expected)
 
 
+def test_a_layout_never_changes_the_values():
+    stored, scales = RANDOM.integers(0, 256, (4, 6), np.uint8), RANDOM.random(6, np.float32)
+    columns = np.asfortranarray(stored)
+    expected = fdx.to_numpy(formats.block_affine(stored, scales, block=(2, 2)))
+    same(formats.block_affine(columns, scales, block=np.array([2, 2])), expected)
+    with pytest.raises(BadArgumentError, match="transposed"):
+        formats.block_affine(columns, scales, block=4)
+    with pytest.raises(BadArgumentError, match="shape"):
+        formats.packed(columns, "U4")
+    with pytest.raises(errors.CapacityNotBacked, match="rows"):
+        formats.packed(columns, "U4", (4, 12))
+    with pytest.raises(errors.CapacityNotBacked, match="outermost"):  # GGUF lists axes backwards.
+        formats.ggml(np.zeros((32, 36), np.uint8), "Q4_0", (64, 32))
+    assert formats.ggml(np.zeros((64, 18), np.uint8), "Q4_0", (32, 64)).shape == (32, 64)
+
+
 def test_bad_arguments():
     data = np.zeros((4, 36), np.uint8)
-    with pytest.raises(BadArgumentError, match="IQ2_XS.*Q4_K"):
+    with pytest.raises(BadArgumentError, match=r"IQ2_XS.*Q4_K"):
         formats.ggml(data, "IQ2_XS")
     with pytest.raises(BadArgumentError, match="contiguous"):
         formats.ggml(data[:, :18], "Q4_0")

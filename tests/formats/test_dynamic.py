@@ -69,7 +69,10 @@ def test_gather(data):
     for sequence, length in enumerate(lengths):
         expected[sequence, length:] = 0
         table[sequence, -(-length // tokens) :] = -1
-    tensor, expected = formats.paged(pool, table, lengths, seq_axis=axis), np.moveaxis(expected, 1, axis + 1)
+    tensor, expected = (
+        formats.paged(pool, table, lengths, seq_axis=axis),
+        np.moveaxis(expected, 1, axis + 1),
+    )
     assert_same(fdx.to_numpy(tensor), expected)
     assert_same(tensor.decode("float32"), expected.astype(np.float32))
 

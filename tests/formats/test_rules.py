@@ -33,7 +33,11 @@ EXAMPLES = {
     "f4": (lambda: formats.packed(blank(16384), "F4", (8, 4096)), 0x21, (16384,)),
     "range": (lambda: cache(Extent(7, min=1)), 0x04, (32, 4096, 128)),
     "mx": (lambda: formats.mx(blank((4096, 2048)), blank((4096, 128)), "F4"), 0x23, (8388608,)),
-    "nf4": (lambda: formats.nf4(blank(22544384), blank(704512, "f4"), (11008, 4096)), 0x23, (22544384,)),
+    "nf4": (
+        lambda: formats.nf4(blank(22544384), blank(704512, "f4"), (11008, 4096)),
+        0x23,
+        (22544384,),
+    ),
     "bundle": (lambda: formats.bundle(blank(160), SLOTS), 0x10, (160,)),
     "affine": (lambda: cache(Extent({7: 1, 8: 1}, min=1)), 0x104, (32, 4096, 128)),
     "next": (lambda: cache(Extent(7, constant=1, min=1)), 0x104, (32, 4096, 128)),
@@ -185,7 +189,9 @@ def test_faults_at_construction():
     fails("V9", "BufferRefOutOfRange", formats.affine, data, data[:4].view("f4"))
     fails("V12", "Misaligned", formats.affine, data, blank(5)[1:].view("f4"))
     fails("V12", "Misaligned", formats.bundle, data, {"a": Slot("float32", 2, offset=1)})
-    fails("V16", "AffineTooManyTerms", formats.symbolic, data, {0: Extent(dict.fromkeys("abcde", 1))})
+    fails(
+        "V16", "AffineTooManyTerms", formats.symbolic, data, {0: Extent(dict.fromkeys("abcde", 1))}
+    )
     fails("V18", "GatherIncoherent", formats.paged, pool, table.astype("i8"))
     fails("V19", "DishonestBase", formats.paged, pool[::2], table, blank(2, "i4"))
     fails("V21c", "BlockIdOutOfRange", formats.paged, pool, table + 4, blank(2, "i4"))

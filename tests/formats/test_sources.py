@@ -65,8 +65,10 @@ def test_unknown_variants_are_named(gguf, tmp_path):
         formats.wrap(read_back(gguf, tmp_path / "a", np.zeros((2, 18), np.uint8), kinds.IQ4_NL))
     big = {"endianess": gguf.GGUFEndian.BIG}
     with pytest.raises(HiddenMeaningError, match="byte order"):
-        formats.wrap(read_back(gguf, tmp_path / "b", np.zeros((2, 18), np.uint8), kinds.Q4_0, **big))
-    with pytest.raises(HiddenMeaningError, match="numpy.ndarray"):
+        formats.wrap(
+            read_back(gguf, tmp_path / "b", np.zeros((2, 18), np.uint8), kinds.Q4_0, **big)
+        )
+    with pytest.raises(HiddenMeaningError, match="ndarray"):
         formats.wrap(np.zeros(3))
 
 
