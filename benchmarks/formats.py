@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 from collections.abc import Iterator
 from importlib.util import find_spec
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,9 @@ def on_cpu() -> None:
                 lambda described: described.decode("bfloat16"),
             ]
             inputs = [tensor] * repeats
-            fill, ours, half, *theirs = race(calls + [own] * bool(own), inputs.copy, 7)
+            # torch's threads spin after a call, and would slow whichever call came next.
+            calls += [own, lambda _, repeats=repeats: sleep(0.03 / repeats)] * bool(own)
+            fill, ours, half, *theirs = race(calls, inputs.copy, 9)
             tracemalloc.start()
             size = fdx.to_numpy(tensor).nbytes
             extra = tracemalloc.get_traced_memory()[1] - size

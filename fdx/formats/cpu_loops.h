@@ -14,19 +14,42 @@
 #endif
 
 #if defined(FDX_GCC) && defined(__x86_64__) && defined(__GLIBC__)
+#include <immintrin.h>
 #define FDX_VECTORISED static __attribute__((target_clones("avx2", "default")))
+#define FDX_HAS_F16C __builtin_cpu_supports("f16c")
+
+/* No vectoriser uses the instructions for halves. Each function returns how many it converted. */
+typedef short FDXHalves __attribute__((vector_size(16), aligned(2), may_alias));
+typedef float FDXSingles __attribute__((vector_size(32), aligned(4), may_alias));
+
+static __attribute__((target("f16c"))) int fdx_widen(const uint16_t *in, int n, float *v) {
+  FDX_EACH(j, n / 8) ((FDXSingles *)v)[j] = _mm256_cvtph_ps((__m128i)((const FDXHalves *)in)[j]);
+  return n & ~7;
+}
+
+static __attribute__((target("f16c"))) int fdx_narrow(const float *v, int n, void *out) {
+  FDX_EACH(j, n / 8) {
+    ((FDXHalves *)out)[j] = (FDXHalves)_mm256_cvtps_ph(((const FDXSingles *)v)[j], 0);
+  }
+  return n & ~7;
+}
 #else
 #define FDX_VECTORISED static
+#define FDX_HAS_F16C 0
+#define fdx_widen(in, n, v) 0
+#define fdx_narrow(v, n, out) 0
 #endif
 
 #define FDX_TILE 1024 /* a multiple of every GGML block */
 
 FDX_VECTORISED void fdx_load_tile(int kind, const void *data, int64_t first, int n, float *v) {
-  fdx_load(kind, data, first, n, v);
+  int done = kind == FDX_F16 && FDX_HAS_F16C ? fdx_widen((const uint16_t *)data + first, n, v) : 0;
+  fdx_load(kind, data, first + done, n - done, v + done);
 }
 
 FDX_VECTORISED void fdx_store_tile(int kind, const float *v, int n, void *out) {
-  fdx_store(kind, v, n, out);
+  int done = kind == FDX_F16 && FDX_HAS_F16C ? fdx_narrow(v, n, out) : 0;
+  fdx_store(kind, v + done, n - done, (uint16_t *)out + done);
 }
 
 FDX_INLINE void fdx_ggml_blocks(int kind, const uint8_t *data, int64_t first, int n, float *v) {

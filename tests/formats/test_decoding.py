@@ -62,14 +62,16 @@ def test_bits(order, count):
 def test_every_value_of_a_small_type(name):
     dtype = fdx.as_dtype(name)
     values = np.arange(2**dtype.bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
-    same(fdx.from_dlpack(values).decode("float32"), values.astype(np.float32))
+    for view in (values, values[::-1]):  # Runs, and single elements.
+        same(fdx.from_dlpack(view).decode("float32"), view.astype(np.float32))
 
 
 @pytest.mark.parametrize("half", HALVES)
 def test_rounding(half):
     tops = np.arange(2**20, dtype=np.uint32) << 12  # Every tie of both types, and its neighbours.
     values = np.concatenate([tops - 1, tops, tops + 1]).view(np.float32)
-    same(fdx.from_dlpack(values).decode(half), values.astype(half))
+    for view in (values, values[::-1]):
+        same(fdx.from_dlpack(view).decode(half), view.astype(half))
 
 
 def test_halves_are_the_rounded_floats(samples):
