@@ -21,6 +21,7 @@ DIRECTIVES = {
     "auto_pickle": False,
     "binding": False,  # Plain builtin functions take the interpreter's fastest call path.
     "cdivision": True,
+    "freethreading_compatible": True,
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }

@@ -13,6 +13,7 @@ cdef enum:
     MAX_GPUS = 64
 
 cdef FDXOrigin gpu_records[MAX_GPUS]
+cdef object records_lock = object()
 
 
 cdef class Meaning:
@@ -51,9 +52,10 @@ cdef int read_origin(Attachment attached, DLDevice device, FDXOrigin* out) excep
         out[0] = attached.origin
         return 0
     if on_gpu(device) and device.device_id < MAX_GPUS:
-        if gpu_records[device.device_id].struct_bytes == 0:
-            gpu_records[device.device_id] = ask_driver(device.device_id)
-        out[0] = gpu_records[device.device_id]
+        with cython.critical_section(records_lock):
+            if gpu_records[device.device_id].struct_bytes == 0:
+                gpu_records[device.device_id] = ask_driver(device.device_id)
+            out[0] = gpu_records[device.device_id]
     else:
         memset(out, 0, sizeof(FDXOrigin))
         out.struct_bytes = sizeof(FDXOrigin)

@@ -1,5 +1,6 @@
 """The door for foreign managed tensors: legacy and versioned ones become the same Tensor."""
 
+cimport cython
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_SetName,
 )
@@ -44,10 +45,13 @@ cdef Tensor take_described_capsule(object capsule):
     cdef bint legacy
     # Allocating can run other threads, so it comes before the check and the rename.
     cdef Tensor tensor = new_tensor(None)
-    cdef void* managed = open_capsule(capsule, &legacy)
-    PyCapsule_SetName(
-        capsule, <const char*>"used_dltensor" if legacy else <const char*>"used_dltensor_versioned"
-    )
+    cdef void* managed
+    with cython.critical_section(capsule):
+        managed = open_capsule(capsule, &legacy)
+        PyCapsule_SetName(
+            capsule,
+            <const char*>"used_dltensor" if legacy else <const char*>"used_dltensor_versioned",
+        )
     # From here on the deleter is the Tensor's to call, also if the description is refused.
     tensor.releaser, tensor.resource = delete_legacy if legacy else delete_versioned, managed
     return describe_managed(tensor, managed, legacy)
@@ -57,8 +61,11 @@ cdef Tensor peek_capsule(object capsule):
     """Describe a capsule without consuming it. The result must not outlive the call."""
     cdef bint legacy
     cdef Tensor tensor = new_tensor(capsule)
-    cdef void* managed = open_capsule(capsule, &legacy)
-    return for_blind(describe_managed(tensor, managed, legacy))
+    cdef void* managed
+    with cython.critical_section(capsule):
+        managed = open_capsule(capsule, &legacy)
+        describe_managed(tensor, managed, legacy)
+    return for_blind(tensor)
 
 
 cdef Tensor take_managed(DLManagedTensorVersioned* managed):

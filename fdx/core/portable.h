@@ -30,6 +30,12 @@ static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
 #define fdx_add_overflows(a, b, out) __builtin_add_overflow((int64_t)(a), (int64_t)(b), (out))
 #endif
 
+#ifdef Py_GIL_DISABLED
+#define FDX_FREE_THREADED 1
+#else
+#define FDX_FREE_THREADED 0
+#endif
+
 #if PY_VERSION_HEX < 0x030D0000
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
 #endif

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "portable.h" nogil:
+    const bint FREE_THREADED "FDX_FREE_THREADED"
     bint mul_overflows "fdx_mul_overflows"(int64_t a, int64_t b, int64_t* out)
     bint add_overflows "fdx_add_overflows"(int64_t a, int64_t b, int64_t* out)
     int64_t fetch_add "fdx_fetch_add"(int64_t* place, int64_t amount)

@@ -18,7 +18,7 @@ from fdx.core.layout cimport (
     BYTE_STRIDES, COPIED, DEFERRED, DESCRIBED, LENT, LISTED, PADDED, READ_ONLY, SWAPPED, axes_tuple,
     explain_faults, fill_row_major, inspect_layout, is_addressable, on_gpu, on_host, same_device,
 )
-from fdx.core.portable cimport mul_overflows, reference_count
+from fdx.core.portable cimport FREE_THREADED, mul_overflows, reference_count
 from fdx.core.release cimport drop_reference, release
 
 from fdx.core import services
@@ -343,8 +343,9 @@ cdef void free_tensor(PyObject* pointer) noexcept:
     spare_count += 1
 
 
-free_fully = <void (*)(PyObject*) noexcept>(<PyTypeObject*>Tensor).tp_dealloc
-(<void**>&(<PyTypeObject*>Tensor).tp_dealloc)[0] = <void*>free_tensor
+if not FREE_THREADED:  # The GIL guards the spares.
+    free_fully = <void (*)(PyObject*) noexcept>(<PyTypeObject*>Tensor).tp_dealloc
+    (<void**>&(<PyTypeObject*>Tensor).tp_dealloc)[0] = <void*>free_tensor
 
 
 cdef Tensor new_tensor(object owner):

@@ -22,10 +22,10 @@ cdef enum:
 
 cdef struct Pool:
     PyThread_type_lock in_use  # Held by the one caller that the pool serves.
+    bint started[MOST_WORKERS]
     PyThread_type_lock finished  # Released by the last worker to leave a closed job.
     PyThread_type_lock alarms[MOST_WORKERS]
     PyThread_type_lock mutex  # Guards the rest.
-    bint started[MOST_WORKERS]
     bint asleep[MOST_WORKERS]
     Work work
     void* job
@@ -62,22 +62,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_pool)
 
 
-cdef void wake_children(int parent) noexcept nogil:
-    """Waking is slow, so the workers do it for each other, as a binary tree."""
-    cdef int worker
-    cdef bint start, ring
-    for worker in range(max(2 * parent, 1), 2 * parent + 2):
-        PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
-        start = worker < pool.wanted and not pool.started[worker]
-        ring = worker < pool.wanted and pool.asleep[worker]
-        if start or ring:
-            pool.started[worker], pool.asleep[worker] = True, False
-        PyThread_release_lock(pool.mutex)
-        if ring:
-            PyThread_release_lock(pool.alarms[worker])
-        elif start:
-            thread = PyThread_start_new_thread(serve, <void*><size_t>worker)
-            pool.started[worker] = thread != PYTHREAD_INVALID_THREAD_ID
+cdef void wake(int worker) noexcept nogil:
+    PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
+    cdef bint ring = pool.asleep[worker]
+    pool.asleep[worker] = False
+    PyThread_release_lock(pool.mutex)
+    if ring:
+        PyThread_release_lock(pool.alarms[worker])
+    elif not pool.started[worker]:
+        thread = PyThread_start_new_thread(serve, <void*><size_t>worker)
+        pool.started[worker] = thread != PYTHREAD_INVALID_THREAD_ID
 
 
 cdef void serve(void* argument) noexcept nogil:
@@ -93,7 +87,6 @@ cdef void serve(void* argument) noexcept nogil:
         pool.asleep[worker] = not join
         PyThread_release_lock(pool.mutex)
         if join:
-            wake_children(worker)
             pool.work(pool.job, worker)
         else:
             PyThread_acquire_lock(pool.alarms[worker], WAIT_LOCK)
@@ -106,13 +99,15 @@ cdef void run_shared(Work work, void* job, int workers) noexcept nogil:
     Call without the GIL.
     """
     cdef bint busy
+    cdef int worker
     if min(workers, max_workers) < 2 or not PyThread_acquire_lock(pool.in_use, NOWAIT_LOCK):
         work(job, 0)
         return
     PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
     pool.work, pool.job, pool.wanted = work, job, min(workers, max_workers)
     PyThread_release_lock(pool.mutex)
-    wake_children(0)
+    for worker in range(1, pool.wanted):
+        wake(worker)
     work(job, 0)
     PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
     pool.wanted, busy = 0, pool.active > 0

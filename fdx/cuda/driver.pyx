@@ -81,7 +81,7 @@ cdef int current_gpu() except -1:
     cdef Gpu gpu
     load_api()
     api.get_context(&context)
-    for gpu in gpus.values():
+    for gpu in list(gpus.values()):
         if gpu.context == context:
             return gpu.index
     return int(bindings.call("cuCtxGetDevice")) if context else 0
@@ -135,7 +135,8 @@ cdef class Current:
 cdef Handle take_event(Gpu gpu) except 0:
     """Call within a scope. Give the event back to gpu.spare_events."""
     cdef Handle event = 0
-    if gpu.spare_events:
-        return gpu.spare_events.pop()
+    with cython.critical_section(gpu):
+        if gpu.spare_events:
+            return gpu.spare_events.pop()
     check(api.create_event(&event, EVENT_WITHOUT_TIMING), "create an event")
     return event

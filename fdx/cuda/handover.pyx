@@ -110,7 +110,9 @@ cdef int lend(Tensor tensor) except -1:
         return 0
     if tensor.layout.size and have_driver():
         order(tensor.ready, legacy, legacy.device)
-        if not tensor.layout.traits & LENT:
-            add_guard(tensor, legacy)
-            tensor.layout.traits |= LENT
+        start_reaper()  # It can block, which would let another thread into the section below.
+        with cython.critical_section(tensor):
+            if not tensor.layout.traits & LENT:
+                tensor.layout.traits |= LENT
+                add_guard(tensor, legacy)
     return 0

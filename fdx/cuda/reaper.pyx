@@ -1,7 +1,7 @@
 """Holds dropped memory until the GPU work that may still use it has finished.
 
 Waiting for an event is right for every allocator, whichever stream it would reuse the block on.
-Lists are edited only between calls that can run other code, so the GIL is their lock.
+Lists are edited only between calls that can block, under the GIL or else a critical section.
 """
 
 cimport cython
@@ -44,6 +44,7 @@ cdef class Backlog:
     cdef int64_t nbytes
 
 
+cdef object lock = object()
 cdef dict backlogs = {}
 cdef list parked = []
 cdef object thread = None, alarm = None
@@ -52,21 +53,27 @@ cdef bint polling = False, stopped = False
 
 cdef int start_reaper() except -1:
     """Called ahead of time, because a destructor must not start a thread."""
-    global thread, alarm, stopped
-    if alarm is not None:
-        return 0
-    import queue
-    import threading
     if alarm is None:
-        alarm = queue.SimpleQueue()  # Its put() is safe in a destructor.
-        thread = threading.Thread(target=poll, name="fdx-reaper", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:
-            stopped = True  # The interpreter is exiting.
-        atexit.register(stop)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=abandon)
+        import queue
+        import threading
+        new_alarm = queue.SimpleQueue()  # Its put() is safe in a destructor.
+        new_thread = threading.Thread(target=poll, name="fdx-reaper", daemon=True)
+        with cython.critical_section(lock):
+            if alarm is None:
+                launch(new_thread, new_alarm)
+    return 0
+
+
+cdef int launch(object new_thread, object new_alarm) except -1:
+    global thread, alarm, stopped
+    thread, alarm = new_thread, new_alarm
+    try:
+        thread.start()
+    except RuntimeError:
+        stopped = True  # The interpreter is exiting.
+    atexit.register(stop)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=abandon)
     return 0
 
 
@@ -74,13 +81,15 @@ cdef int release_after(Stream stream, object held, int64_t nbytes) except -1:
     """Keep `held` until the work now queued on the stream is done."""
     cdef Held entry = Held.__new__(Held)
     entry.memory, entry.nbytes, entry.stream = held, nbytes, stream
-    if parked:
-        unpark(False)
-    cdef Backlog backlog = enqueue(entry)
-    if backlog is not None and (
-        backlog.nbytes >= SWEEP_BYTES or len(backlog.entries) % SWEEP_COUNT == 0
-    ):
-        sweep(backlog, backlog.gpu.total_bytes // BACKLOG_SHARE + nbytes)
+    cdef Backlog backlog
+    with cython.critical_section(lock):
+        if parked:
+            unpark(False)
+        backlog = enqueue(entry)
+        if backlog is not None and (
+            backlog.nbytes >= SWEEP_BYTES or len(backlog.entries) % SWEEP_COUNT == 0
+        ):
+            sweep(backlog, backlog.gpu.total_bytes // BACKLOG_SHARE + nbytes)
     return 0
 
 
@@ -107,8 +116,8 @@ cdef Backlog enqueue(Held entry):
         if entry.capture is not None:
             parked.append(entry)
         else:
-            backlog = backlog_for(gpu, 0 if stream is None else handle_here(stream), stream)
             entry.event = mark(gpu, stream)
+            backlog = backlog_for(gpu, 0 if stream is None else handle_here(stream), stream)
             backlog.entries.append(entry)
             backlog.nbytes += entry.nbytes
     finally:
@@ -212,7 +221,8 @@ def poll():
         while polling and not stopped:
             sleep(delay)
             delay = min(delay * 1.5, LAST_POLL)
-            polling = poll_once()
+            with cython.critical_section(lock):
+                polling = poll_once()
 
 
 def stop():

@@ -21,7 +21,7 @@ from fdx.cuda.handover cimport hand_over
 from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, order, reachable
 from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.dispatch cimport reader_for
-from fdx.frameworks.base cimport ALWAYS, NEVER, Framework, Request
+from fdx.frameworks.base cimport ALWAYS, NEVER, Framework, Reader, Request
 from fdx.frameworks.numpy cimport outline_ndarray
 
 import re
@@ -69,9 +69,6 @@ cdef class Kernel(Framework):
 
 cdef Kernel kernel = Kernel()
 cdef object ndarray = np.ndarray
-cdef object last_type = None  # Arguments mostly have the type of the one before.
-cdef Framework last_framework = None
-cdef bint last_is_torch = False
 
 
 cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
@@ -95,29 +92,14 @@ cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call):
     start_request(&request, kernel, None, None)
     if not may_copy(needs):
         request.copy = NEVER
-    if type(array) is not last_type:
-        note_type(array)
-    if last_framework is None:
-        return admit_with_care(array, needs, &request)
-    # As in torch's own operators, the storage is held but not locked against resizing.
-    request.dry_run = for_one_call and last_is_torch
-    tensor = last_framework.read(array, &request)
-    if needs_no_route(tensor) and find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
-        return tensor
+    request.for_one_call = for_one_call
+    cdef Reader reader = reader_for(array)
+    # A framework's array can be read twice, which a capsule or a foreign producer cannot.
+    if reader.is_framework:
+        tensor = reader.read(array, &request)
+        if needs_no_route(tensor) and find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
+            return tensor
     return admit_with_care(array, needs, &request)
-
-
-cdef int note_type(object array) except -1:
-    """A framework's array can be read twice, which a capsule or a foreign producer cannot."""
-    global last_type, last_framework, last_is_torch
-    reader = reader_for(array)
-    cdef Framework framework = <Framework>reader if isinstance(reader, Framework) else None
-    cdef bint is_torch = (
-        framework is not None and framework.name == "torch" and framework.is_native(array)
-    )
-    _replaced = last_type  # Freeing it can run other threads, so that comes last.
-    last_type, last_framework, last_is_torch = type(array), framework, is_torch
-    return 0
 
 
 cdef inline bint needs_no_route(Tensor tensor) noexcept:

@@ -6,6 +6,7 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 from libc.string cimport memset
 
+from fdx.core.portable cimport FREE_THREADED
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks.base cimport Framework, Reader
 
@@ -47,7 +48,8 @@ cdef Reader reader_for(object array):
             readers.clear()
         entry = readers.setdefault(<uintptr_t>kind, entry)
     reader = entry[1]
-    slot[0] = Slot(kind, <void*>reader)
+    if not FREE_THREADED:  # The GIL guards the slots.
+        slot[0] = Slot(kind, <void*>reader)
     return reader
 
 

@@ -3,6 +3,7 @@
 A Tensor is listed only while it lives, and while it lives its memory cannot be reused.
 """
 
+cimport cython
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport uintptr_t
 
@@ -22,6 +23,7 @@ from fdx.errors import ExchangeError, NotAnArrayError
 
 cdef Framework native = load_framework("fdx")
 cdef dict listed = {}  # From an address to a tuple of weak references, replaced and never edited.
+cdef object lock = object()
 
 
 cdef Tensor attach(Tensor tensor, Attachment attached):
@@ -34,16 +36,18 @@ cdef Tensor attach(Tensor tensor, Attachment attached):
         result.layout.traits |= LISTED
         address = <uintptr_t>result.dl.data
         added = (PyWeakref_NewRef(result, partial(unlist, address)),)
-        listed[address] = listed.get(address, ()) + added
+        with cython.critical_section(lock):
+            listed[address] = listed.get(address, ()) + added
     return result
 
 
 def unlist(address, _dead):
-    living = tuple([reference for reference in listed.get(address, ()) if reference() is not None])
-    if living:
-        listed[address] = living
-    else:
-        listed.pop(address, None)
+    with cython.critical_section(lock):
+        living = tuple([known for known in listed.get(address, ()) if known() is not None])
+        if living:
+            listed[address] = living
+        else:
+            listed.pop(address, None)
 
 
 def recover(array, /):

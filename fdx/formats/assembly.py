@@ -151,7 +151,7 @@ class Assembly:
         for index, entry in enumerate(entries["extents"]):
             sidecar.extents[index] = FDXExtent.from_buffer_copy(_NO_EXTENT)
             fill(sidecar.extents[index], entry)
-        self.slots = {}
+        self.slots: dict[str, int] = {}
         for index, entry in enumerate(entries["views"]):
             name = entry.pop("name")
             fill(sidecar.views[index], {**entry, "name_hash": codes.name_hash(name)})

@@ -38,11 +38,13 @@ cdef struct Request:
     PyObject* stream  # NULL: the consumer's current one.
     bint unordered  # stream=-1
     bint allow_readonly
+    bint for_one_call  # As in torch's own operators, storage is held but not locked.
     bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
     bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.
 
 
 cdef class Reader:
+    cdef bint is_framework
     cdef Tensor read(self, object array, Request* request)
 
 
@@ -70,3 +72,4 @@ cdef Tensor from_byte_strides(
     object owner, void* data, DLDevice device, object descr, object shape, object strides,
     bint readonly,
 )
+cdef Tensor describe_in_bytes(object owner, DLTensor* view, object descr, uint32_t traits)

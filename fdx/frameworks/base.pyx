@@ -28,6 +28,9 @@ cdef class Reader:
 cdef class Framework(Reader):
     """A reader that can also build arrays of its type."""
 
+    def __cinit__(self):
+        self.is_framework = True
+
     cdef bint is_native(self, object array) except -1:
         """Whether an array that this framework reads is already what it would build."""
         return False
@@ -91,18 +94,22 @@ cdef Tensor from_byte_strides(
     """Describe an array in NumPy's terms. Strides of None mean row-major."""
     cdef int64_t extents[MAX_AXES]
     cdef int64_t steps[MAX_AXES]
-    cdef uint32_t traits = PADDED | (READ_ONLY if readonly else 0)
     cdef DLTensor view
     view.data, view.device, view.byte_offset = data, device, 0
     view.ndim, view.shape, view.strides = read_axes(shape, "shape", extents), extents, NULL
-    read_numpy_dtype(descr, &view.dtype)
     if strides is not None:
         if read_axes(strides, "strides", steps) != view.ndim:
             raise MalformedTensorError(f"strides is {strides}: {shape} needs one for each axis")
         view.strides = steps
-        traits |= BYTE_STRIDES
+    return describe_in_bytes(owner, &view, descr, READ_ONLY if readonly else 0)
+
+
+cdef Tensor describe_in_bytes(object owner, DLTensor* view, object descr, uint32_t traits):
+    """The same for a view that lacks only its dtype, and whose strides count bytes."""
+    read_numpy_dtype(descr, &view.dtype)
+    traits |= PADDED | (0 if view.strides == NULL else BYTE_STRIDES)
     if not cnp.PyArray_ISNBO((<cnp.dtype>descr).byteorder):
         traits |= SWAPPED
     cdef Tensor tensor = new_tensor(owner)
-    describe(tensor, &view, traits)
+    describe(tensor, view, traits)
     return tensor

@@ -8,20 +8,19 @@ from fdx.core.dtypes cimport element_bytes, numpy_dtype_at
 from fdx.core.layout cimport NEGATIVE_STRIDES, PADDED, SCATTERED, axes_tuple
 from fdx.core.stream cimport PER_THREAD_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, byte_count, read_device
+from fdx.frameworks cimport cupy_internals as internals
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, from_byte_strides
 from fdx.frameworks.dlpack cimport read_producer
 
 import cupy
 
 from fdx.errors import CudaUnavailableError, UnsupportedDeviceError
-from fdx.frameworks.cupy_internals import find_blank_maker
 from fdx.frameworks.numpy import framework as numpy_framework
 
 cdef object ndarray = cupy.ndarray, alloc = cupy.cuda.alloc
 cdef object UnownedMemory = cupy.cuda.UnownedMemory, MemoryPointer = cupy.cuda.MemoryPointer
 cdef object get_current_stream = cupy.cuda.get_current_stream
 cdef object get_device = cupy.cuda.runtime.getDevice
-cdef object make_blank = find_blank_maker()
 cdef bint is_rocm = cupy.cuda.runtime.is_hip
 
 
@@ -42,13 +41,10 @@ cdef class CuPy(Framework):
     cdef Tensor read(self, object array, Request* request):
         if is_rocm:
             return read_producer(array, request)
-        memory = array.data
-        cdef int device = memory.device_id
-        cdef Tensor tensor = from_byte_strides(
-            memory, <void*><uintptr_t>memory.ptr, DLDevice(kDLCUDA, device), array.dtype,
-            array.shape, None if array._c_contiguous else array.strides, False,
+        cdef Tensor tensor = (
+            internals.read_fields(array) if internals.enabled else read_attributes(array)
         )
-        tensor.ready = self.current_stream(device)
+        tensor.ready = self.current_stream(tensor.dl.device.device_id)
         return tensor
 
     cdef bint is_native(self, object array) except -1:
@@ -88,14 +84,17 @@ cdef class CuPy(Framework):
     cpdef Stream current_stream(self, int device):
         self.require_gpu(device)
         current = get_current_stream(device)
-        cdef Stream stream = self.last_stream
+        cdef Stream stream
+        with cython.critical_section(self):
+            stream = self.last_stream
         if stream is not None and stream.keeper is current and stream.device == device:
             return stream
         stream = new_stream(
             current.ptr, device, not isinstance(current, cupy.cuda.ExternalStream), current
         )
         if stream.handle != PER_THREAD_STREAM:
-            self.last_stream = stream
+            with cython.critical_section(self):
+                self.last_stream = stream
         return stream
 
     cdef object allocate(self, Tensor blank):
@@ -115,16 +114,22 @@ cdef class CuPy(Framework):
         return wrap(tensor, MemoryPointer(block, -tensor.layout.low))
 
 
+cdef Tensor read_attributes(object array):
+    memory = array.data
+    return from_byte_strides(
+        memory, <void*><uintptr_t>memory.ptr, DLDevice(kDLCUDA, memory.device_id), array.dtype,
+        array.shape, array.strides, False,
+    )
+
+
 cdef object wrap(Tensor tensor, object memory):
     shape, strides = axes_tuple(tensor.dl.shape, tensor.dl.ndim), None
     if tensor.layout.traits & SCATTERED:
         strides = axes_tuple(tensor.dl.strides, tensor.dl.ndim, element_bytes(tensor.dl.dtype))
     dtype = numpy_dtype_at(tensor.layout.row)
-    if make_blank is None:
-        return ndarray(shape, dtype, memory, strides)
-    array = make_blank()
-    array._init(shape, dtype, memory, strides)
-    return array
+    if internals.enabled:
+        return internals.new_array(shape, dtype, memory, strides)
+    return ndarray(shape, dtype, memory, strides)
 
 
 framework = CuPy()

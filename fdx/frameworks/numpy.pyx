@@ -10,8 +10,8 @@ from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
     BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
 )
-from fdx.core.tensor cimport INLINE_AXES, Tensor, describe, new_tensor
-from fdx.frameworks.base cimport Framework, Reader, Request
+from fdx.core.tensor cimport INLINE_AXES, Tensor, new_tensor
+from fdx.frameworks.base cimport Framework, Reader, Request, describe_in_bytes
 
 import numpy as np
 
@@ -88,13 +88,9 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     view.ndim = cnp.PyArray_NDIM(array)
     view.shape = <int64_t*>cnp.PyArray_DIMS(array)
     view.strides = <int64_t*>cnp.PyArray_STRIDES(array)
-    read_numpy_dtype(<object>cnp.PyArray_DESCR(array), &view.dtype)
     if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE:
         traits |= READ_ONLY
-    if not cnp.PyArray_ISNOTSWAPPED(array):
-        traits |= SWAPPED
-    describe(tensor, &view, traits | BYTE_STRIDES | PADDED)
-    return tensor
+    return describe_in_bytes(array, &view, <object>cnp.PyArray_DESCR(array), traits)
 
 
 @cython.final

@@ -56,7 +56,7 @@ cdef class Torch(Framework):
         if internals.enabled and (type(array) is TorchTensor or type(array) is Parameter):
             if internals.requires_grad(array):
                 refuse_autograd(array)
-            tensor = internals.read_plain(array, not request.dry_run)
+            tensor = internals.read_plain(array, must_lock(request))
         if tensor is None:
             tensor = read_publicly(array, request)
             if tensor.producer is not None:
@@ -154,6 +154,10 @@ cdef class Torch(Framework):
         return array
 
 
+cdef inline bint must_lock(Request* request) noexcept:
+    return not (request.dry_run or request.for_one_call)
+
+
 cdef int refuse_autograd(object array) except -1:
     if array.requires_grad and is_grad_enabled():
         raise AutogradError(
@@ -211,7 +215,7 @@ cdef Tensor read_publicly(object array, Request* request):
         )
     if not is_addressable(tensor.dl.device):
         return read_producer(plain.detach(), request)
-    return keep_bytes(tensor, plain, not request.dry_run)
+    return keep_bytes(tensor, plain, must_lock(request))
 
 
 def resolve(array):

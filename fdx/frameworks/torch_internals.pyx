@@ -6,6 +6,7 @@ a combination is read here only after the public route has found one like it to 
 and both routes have described it alike.
 """
 
+cimport cython
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
@@ -32,10 +33,11 @@ cdef enum:
 
 cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
-cdef int plain_count = 0
+cdef int64_t plain_count = 0
 cdef DLDataType plain_dtypes[MAX_DTYPES]
 cdef void* heap_deleter
 cdef dict locked_gpu_storages = {}
+cdef object tables_lock = object()
 
 
 cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) noexcept:
@@ -103,21 +105,23 @@ cdef int hold_storage(Tensor tensor, object array, bint lock) except -1:
         return 0
     if tensor.dl.device.device_type == kDLCUDA:
         key = <uintptr_t>storage
-        if not storage.resizable and key not in locked_gpu_storages:
-            return 0
-        locked_gpu_storages[key] = locked_gpu_storages.get(key, 0) + 1
-        tensor.releaser = unlock_storage
-    storage.resizable = False
+        with cython.critical_section(tables_lock):
+            if storage.resizable or key in locked_gpu_storages:
+                locked_gpu_storages[key] = locked_gpu_storages.get(key, 0) + 1
+                tensor.releaser, storage.resizable = unlock_storage, False
+    else:
+        storage.resizable = False
     return 0
 
 
 cdef void unlock_storage(void* pointer) noexcept:
     key = <uintptr_t>pointer
-    holders = locked_gpu_storages.pop(key) - 1
-    if holders:
-        locked_gpu_storages[key] = holders
-    else:
-        (<StorageImpl*>pointer).resizable = True
+    with cython.critical_section(tables_lock):
+        holders = locked_gpu_storages.pop(key) - 1
+        if holders:
+            locked_gpu_storages[key] = holders
+        else:
+            (<StorageImpl*>pointer).resizable = True
     release_target(pointer)
 
 
@@ -137,7 +141,6 @@ cdef void release_target(void* pointer) noexcept:
 
 cdef int learn(object array, Tensor tensor) except -1:
     """Note the kind of a tensor that the public route found plain, and described as `tensor`."""
-    global plain_count
     cdef Geometry* geometry = geometry_of(impl_of(array), python_words)
     cdef DLDevice device = tensor.dl.device
     cdef DLTensor view
@@ -151,12 +154,13 @@ cdef int learn(object array, Tensor tensor) except -1:
         if view.shape[axis] != tensor.dl.shape[axis]:
             return 0
     plain_dtypes[geometry.dtype] = tensor.dl.dtype
-    for axis in range(plain_count):
-        if plain_keys[axis] == geometry.keys:
-            return 0
-    if plain_count < MAX_KEY_SETS and device.device_type in (kDLCPU, kDLCUDA):
-        plain_keys[plain_count], plain_devices[plain_count] = geometry.keys, device.device_type
-        plain_count += 1
+    with cython.critical_section(tables_lock):
+        for axis in range(plain_count):
+            if plain_keys[axis] == geometry.keys:
+                return 0
+        if plain_count < MAX_KEY_SETS and device.device_type in (kDLCPU, kDLCUDA):
+            plain_keys[plain_count], plain_devices[plain_count] = geometry.keys, device.device_type
+            fetch_add(&plain_count, 1)  # Readers take no lock, so the entry must come first.
     return 0
 
 

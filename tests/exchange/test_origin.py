@@ -21,7 +21,7 @@ from fdx.conformance.synthetic import SyntheticProducer
 TABLE = Backend("mylib").declare("add", "float32")
 TEXT = "GPU-00112233-4455-6677-8899-aabbccddeeff"
 VERSIONS = [None, (1, 3)]
-CONTEXT_BYTES = 64
+CONTEXT_BYTES = 72
 
 
 def marked(device="cpu"):

@@ -62,14 +62,16 @@ def test_bits(order, count):
 def test_every_value_of_a_small_type(name):
     dtype = fdx.as_dtype(name)
     values = np.arange(2**dtype.bits).astype(f"u{dtype.itemsize}").view(dtype.numpy)
-    same(fdx.from_dlpack(values).decode("float32"), values.astype(np.float32))
+    for view in (values, values[::-1]):  # Runs, and single elements.
+        same(fdx.from_dlpack(view).decode("float32"), view.astype(np.float32))
 
 
 @pytest.mark.parametrize("half", HALVES)
 def test_rounding(half):
     tops = np.arange(2**20, dtype=np.uint32) << 12  # Every tie of both types, and its neighbours.
     values = np.concatenate([tops - 1, tops, tops + 1]).view(np.float32)
-    same(fdx.from_dlpack(values).decode(half), values.astype(half))
+    for view in (values, values[::-1]):
+        same(fdx.from_dlpack(view).decode(half), view.astype(half))
 
 
 def test_halves_are_the_rounded_floats(samples):
@@ -148,9 +150,25 @@ def test_mx(axis):
         same(formats.mx(pack(stored, 6), given_scales, "F6E2M3", (96, 64), axis=axis), expected)
 
 
+def test_a_layout_never_changes_the_values():
+    stored, scales = RANDOM.integers(0, 256, (4, 6), np.uint8), RANDOM.random(6, np.float32)
+    columns = np.asfortranarray(stored)
+    expected = fdx.to_numpy(formats.block_affine(stored, scales, block=(2, 2)))
+    same(formats.block_affine(columns, scales, block=np.array([2, 2])), expected)
+    with pytest.raises(BadArgumentError, match="transposed"):
+        formats.block_affine(columns, scales, block=4)
+    with pytest.raises(BadArgumentError, match="shape"):
+        formats.packed(columns, "U4")
+    with pytest.raises(errors.CapacityNotBacked, match="rows"):
+        formats.packed(columns, "U4", (4, 12))
+    with pytest.raises(errors.CapacityNotBacked, match="outermost"):  # GGUF lists axes backwards.
+        formats.ggml(np.zeros((32, 36), np.uint8), "Q4_0", (64, 32))
+    assert formats.ggml(np.zeros((64, 18), np.uint8), "Q4_0", (32, 64)).shape == (32, 64)
+
+
 def test_bad_arguments():
     data = np.zeros((4, 36), np.uint8)
-    with pytest.raises(BadArgumentError, match="IQ2_XS.*Q4_K"):
+    with pytest.raises(BadArgumentError, match=r"IQ2_XS.*Q4_K"):
         formats.ggml(data, "IQ2_XS")
     with pytest.raises(BadArgumentError, match="contiguous"):
         formats.ggml(data[:, :18], "Q4_0")

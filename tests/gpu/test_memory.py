@@ -21,9 +21,9 @@ pytestmark = pytest.mark.gpu
 
 
 def test_the_cupy_shortcut_is_on_where_it_should_be():
-    from fdx.frameworks.cupy_internals import find_blank_maker
+    from fdx.frameworks import cupy_internals
 
-    assert (find_blank_maker() is not None) == SHORTCUTS_ALLOWED
+    assert cupy_internals.ENABLED == SHORTCUTS_ALLOWED
 
 
 def test_gpu_arrays_are_shared_by_default(torch, cupy, jax):
