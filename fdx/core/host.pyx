@@ -1,6 +1,7 @@
 """Host memory: allocation, NumPy views of it, and copies within it."""
 
 cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
@@ -23,6 +24,9 @@ cdef extern from "numpy/arrayobject.h":
         PyTypeObject* kind, cnp.dtype descr, int ndim, const cnp.npy_intp* shape,
         const cnp.npy_intp* strides, void* data, int flags, void* prototype,
     )
+
+cdef enum:
+    LARGE_BLOCK = 1 << 22
 
 
 cdef object as_ndarray(Tensor tensor, object descr):
@@ -72,11 +76,22 @@ cdef Tensor byte_range(Tensor tensor):
     return result
 
 
+cdef void free_block(void* block) noexcept:
+    PyMem_Free(block)
+
+
 cdef int allocate_host(Tensor blank) except -1:
-    """NumPy's allocator brings a cache of small blocks, huge pages and tracemalloc."""
+    """Large blocks come from NumPy, which asks for huge pages."""
     cdef cnp.npy_intp length = min(byte_count(blank), <int64_t>1 << 62) + ALIGNMENT - 1
-    blank.owner = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
-    cdef uintptr_t start = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>blank.owner)
+    cdef uintptr_t start
+    if length < LARGE_BLOCK:
+        start = <uintptr_t>PyMem_Malloc(length)
+        if start == 0:
+            raise MemoryError()
+        blank.releaser, blank.resource = free_block, <void*>start
+    else:
+        blank.owner = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
+        start = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>blank.owner)
     blank.dl.data = <void*>(start + -start % ALIGNMENT)
     return 0
 

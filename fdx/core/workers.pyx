@@ -18,7 +18,7 @@ cdef extern from "pythread.h" nogil:
 
 cdef enum:
     MOST_WORKERS = 16
-    SPINS = 20000  # The last chunks end within microseconds, and a sleep costs more.
+    SPINS = 20000  # About 0.2 ms.
 
 cdef struct Pool:
     PyThread_type_lock in_use  # Held by the one caller that the pool serves.
@@ -62,6 +62,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_pool)
 
 
+cdef void wait_for(PyThread_type_lock lock) noexcept nogil:
+    """The last chunk of a job, or the next job, often comes sooner than a sleeper could wake."""
+    for _ in range(SPINS):
+        if PyThread_acquire_lock(lock, NOWAIT_LOCK):
+            return
+    PyThread_acquire_lock(lock, WAIT_LOCK)
+
+
 cdef void wake(int worker) noexcept nogil:
     PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
     cdef bint ring = pool.asleep[worker]
@@ -89,7 +97,7 @@ cdef void serve(void* argument) noexcept nogil:
         if join:
             pool.work(pool.job, worker)
         else:
-            PyThread_acquire_lock(pool.alarms[worker], WAIT_LOCK)
+            wait_for(pool.alarms[worker])
         served = join
 
 
@@ -113,11 +121,7 @@ cdef void run_shared(Work work, void* job, int workers) noexcept nogil:
     pool.wanted, busy = 0, pool.active > 0
     PyThread_release_lock(pool.mutex)
     if busy:
-        for _ in range(SPINS):
-            if PyThread_acquire_lock(pool.finished, NOWAIT_LOCK):
-                break
-        else:
-            PyThread_acquire_lock(pool.finished, WAIT_LOCK)
+        wait_for(pool.finished)
     PyThread_release_lock(pool.in_use)
 
 

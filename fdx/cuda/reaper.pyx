@@ -48,7 +48,7 @@ cdef object lock = object()
 cdef dict backlogs = {}
 cdef list parked = []
 cdef object thread = None, alarm = None
-cdef bint polling = False, stopped = False
+cdef bint polling = False, stopped = False, forked = False
 
 
 cdef int start_reaper() except -1:
@@ -73,12 +73,15 @@ cdef int launch(object new_thread, object new_alarm) except -1:
         stopped = True  # The interpreter is exiting.
     atexit.register(stop)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=abandon)
+        os.register_at_fork(after_in_child=note_fork)
     return 0
 
 
 cdef int release_after(Stream stream, object held, int64_t nbytes) except -1:
     """Keep `held` until the work now queued on the stream is done."""
+    if forked:
+        Py_INCREF(held)
+        return 0
     cdef Held entry = Held.__new__(Held)
     entry.memory, entry.nbytes, entry.stream = held, nbytes, stream
     cdef Backlog backlog
@@ -240,3 +243,10 @@ def abandon():
     stopped = True
     Py_INCREF(backlogs)
     Py_INCREF(parked)
+
+
+def note_fork():
+    """The child can neither use the GPU nor ask about it."""
+    global forked
+    forked = True
+    abandon()

@@ -4,6 +4,7 @@ The bus moves pinned memory several times faster than one thread can fill it, so
 a lane of two buffers, and fills one while the other travels.
 """
 
+cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
@@ -28,11 +29,13 @@ cdef enum:
     MAX_LANES = 16  # With two buffers each, 128 MiB.
     PORTABLE = 1  # Pinned for every GPU.
     MIN_CHUNK = 1 << 19  # A smaller one spends more time in the driver than in memcpy.
-    FEW_LANES = 8  # More contend in the driver, and pay off only in a huge transfer.
-    HUGE_TRANSFER = 128 << 20
+    # More lanes and whole buffers take longer to get going, and pay off only in a huge transfer.
+    FEW_LANES = 8
+    HUGE_UPLOAD = 1 << 30
+    HUGE_DOWNLOAD = 1 << 27  # Sooner, since a new array's page faults dominate.
 
 cdef struct Lane:
-    bint taken  # Changed only with the GIL.
+    bint taken
     char* buffers[2]
     Handle events[2]  # Each follows the last use of its buffer by the GPU.
     int gpu  # The events belong to its context.
@@ -52,17 +55,19 @@ cdef struct Job:
     int statuses[MAX_LANES]
 
 cdef Lane lanes[MAX_LANES]
+cdef object lanes_lock = object()
 
 
 cdef int take_lanes(Job* job, int wanted) except -1:
     """Take up to `wanted`, waiting only if every lane is in use. Return how many."""
     cdef int index, count = 0
     while True:
-        for index in range(MAX_LANES):
-            if count < wanted and not lanes[index].taken:
-                lanes[index].taken = True
-                job.lanes[count], job.statuses[count] = &lanes[index], 0
-                count += 1
+        with cython.critical_section(lanes_lock):
+            for index in range(MAX_LANES):
+                if count < wanted and not lanes[index].taken:
+                    lanes[index].taken = True
+                    job.lanes[count], job.statuses[count] = &lanes[index], 0
+                    count += 1
         if count:
             return count
         sleep(0.0002)
@@ -147,8 +152,10 @@ cdef void move_chunks(void* pointer, int worker) noexcept nogil:
 
 cdef int run_staged(Job* job, Gpu gpu) except -1:
     cdef int worker, workers = min(max(job.nbytes // MIN_CHUNK, 1), <int64_t>max_workers)
-    workers = take_lanes(job, workers if job.nbytes >= HUGE_TRANSFER else min(workers, FEW_LANES))
-    job.chunk = min(max(job.nbytes // (2 * workers), MIN_CHUNK), <int64_t>BUFFER_BYTES) & ~4095
+    cdef bint huge = job.nbytes >= (HUGE_UPLOAD if job.upward else HUGE_DOWNLOAD)
+    cdef int64_t largest = BUFFER_BYTES if huge else BUFFER_BYTES // 2
+    workers = take_lanes(job, workers if huge else min(workers, FEW_LANES))
+    job.chunk = min(max(job.nbytes // (2 * workers), MIN_CHUNK), largest) & ~4095
     try:
         for worker in range(workers):
             fit_lane(job.lanes[worker], gpu)
@@ -157,8 +164,9 @@ cdef int run_staged(Job* job, Gpu gpu) except -1:
         with nogil:
             run_shared(move_chunks, job, workers)
     finally:
-        for worker in range(workers):
-            job.lanes[worker].taken = False
+        with cython.critical_section(lanes_lock):
+            for worker in range(workers):
+                job.lanes[worker].taken = False
     for worker in range(workers):
         check(job.statuses[worker], "copy between the host and the GPU")
     return 0

@@ -8,13 +8,15 @@ from fdx.core.dtypes cimport as_dtype
 from fdx.core.layout cimport READ_ONLY
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks.base cimport Reader, Request, defer
-from fdx.frameworks.dlpack cimport read_producer
+from fdx.frameworks.dlpack cimport read_host_producer
 
 from functools import partial
 
 import pyarrow as pa
 
 from fdx.errors import HiddenMeaningError, UnsupportedDTypeError, type_name
+
+cdef object ChunkedArray = pa.ChunkedArray, BooleanArray = pa.BooleanArray
 
 
 @cython.final
@@ -25,13 +27,13 @@ cdef class ArrowReader(Reader):
                 f"this {type_name(array)} has {array.null_count} nulls, which cannot cross; "
                 "use .fill_null(value) or .drop_null()"
             )
-        if isinstance(array, pa.ChunkedArray):
+        if type(array) is ChunkedArray:
             if array.num_chunks != 1:
                 return defer_column(array, f"the column is in {array.num_chunks} chunks")
             array = array.chunk(0)
-        if isinstance(array, pa.BooleanArray):
+        if type(array) is BooleanArray:
             return defer_column(array, "Arrow packs booleans into bits")
-        cdef Tensor tensor = read_producer(array, request)
+        cdef Tensor tensor = read_host_producer(array)
         tensor.layout.traits |= READ_ONLY
         return tensor
 

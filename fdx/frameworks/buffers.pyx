@@ -18,6 +18,7 @@ from fdx.frameworks.base cimport Reader, Request, from_byte_strides
 from fdx.frameworks.dlpack cimport producer_failure, read_producer
 
 import sys
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from fdx.errors import (
     HiddenMeaningError, MalformedTensorError, NotAnArrayError, UnsupportedDTypeError, type_name,
 )
 
+cdef object parse_typestr = lru_cache(np.dtype)
 cdef const char* FOREIGN_ORDERS = ">!"
 if sys.byteorder == "big":
     FOREIGN_ORDERS = "<"
@@ -131,7 +133,7 @@ cdef Tensor read_interface(object array, object interface, bint on_cuda):
     cdef void* pointer = <void*><uintptr_t>(address or 0)
     cdef Tensor tensor = from_byte_strides(
         (array, interface, block), pointer, DLDevice(kDLCUDA if on_cuda else kDLCPU, 0),
-        np.dtype(interface["typestr"]), interface["shape"], interface.get("strides"), readonly,
+        parse_typestr(interface["typestr"]), interface["shape"], interface.get("strides"), readonly,
     )
     if block is not None and tensor.layout.size:
         offset = interface.get("offset", 0)

@@ -15,3 +15,4 @@ cdef object producer_failure(object array, object error)
 cdef int order_through_producer(Tensor tensor, Request* request) except -1
 cdef Tensor copy_through_producer(Tensor tensor, Request* request, DLDevice device)
 cdef Stream stream_for_producer(Request* request, DLDevice device)
+cdef Tensor read_host_producer(object array)

@@ -23,6 +23,8 @@ from fdx.errors import (
 cdef enum:
     MAX_TABLES = 64  # A longer prev_api chain is a loop.
 
+cdef tuple CPU_PAIR = (<int>kDLCPU, 0)
+cdef dict NO_KEYWORDS = {}
 cdef tuple VERSION = (DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
 
 
@@ -104,10 +106,10 @@ cdef object producer_failure(object array, object error):
 cdef Tensor read_producer(object array, Request* request):
     cdef DLDevice claimed = claimed_device(array)
     cdef Stream stream = None
-    cdef dict ordering = {}
+    cdef dict ordering = NO_KEYWORDS
     if on_gpu(claimed) and not request.unordered:
         stream = stream_for_producer(request, claimed)
-        ordering["stream"] = stream.handle
+        ordering = {"stream": stream.handle}
     elif not on_host(claimed) and claimed.device_type != NO_DEVICE:
         ordering = stream_keyword(request)
 
@@ -131,6 +133,11 @@ cdef Stream stream_for_producer(Request* request, DLDevice device):
     return stream or legacy_stream(device.device_id)
 
 
+cdef Tensor read_host_producer(object array):
+    """For a library that is known to export host memory alone."""
+    return take_capsule(call_producer(array, NO_KEYWORDS, False))
+
+
 cdef dict stream_keyword(Request* request):
     """The caller's stream as it is, for a producer that must do the ordering."""
     if request.unordered:
@@ -140,14 +147,13 @@ cdef dict stream_keyword(Request* request):
 
 cdef DLDevice claimed_device(object array) except *:
     cdef DLDevice device = DLDevice(NO_DEVICE, 0)
-    method = getattr(array, "__dlpack_device__", None)
-    if method is None:
-        return device
     try:
-        answer = method()
+        answer = array.__dlpack_device__()
     except Exception as error:
+        if not hasattr(array, "__dlpack_device__"):
+            return device
         raise producer_failure(array, error)
-    if type(answer) is tuple and answer == (kDLCPU, 0):
+    if type(answer) is tuple and answer == CPU_PAIR:
         return DLDevice(kDLCPU, 0)
     try:
         kind, index = answer

@@ -8,12 +8,12 @@ from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU, kDLCUDA
 from fdx.core.capsules cimport take_capsule
 from fdx.core.dtypes cimport dtype_at, rows_named
 from fdx.core.export cimport Export, drop_export, export_capsule
-from fdx.core.layout cimport axes_tuple, is_addressable
+from fdx.core.layout cimport COPIED, axes_tuple, is_addressable
 from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device, view_of
 from fdx.frameworks cimport torch_constructors as constructors
 from fdx.frameworks cimport torch_internals as internals
-from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, defer
+from fdx.frameworks.base cimport ELEMENT_ALIGNED, IF_NEEDED, Framework, Request, defer
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
 
 from functools import partial
@@ -26,6 +26,8 @@ from fdx.errors import (
 )
 
 cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
+cdef object plain_dispatch = TorchTensor.__torch_dispatch__, plain_export = TorchTensor.__dlpack__
+cdef object plain_function = TorchTensor.__torch_function__.__func__
 cdef object is_grad_enabled = torch.is_grad_enabled
 cdef DLPackExchangeAPI* table = find_table(TorchTensor)
 cdef bint has_cuda = torch.version.cuda is not None
@@ -53,11 +55,19 @@ cdef class Torch(Framework):
 
     cdef Tensor read(self, object array, Request* request):
         cdef Tensor tensor = None
-        if internals.enabled and (type(array) is TorchTensor or type(array) is Parameter):
+        cdef bint ordinary = (
+            type(array) is TorchTensor or type(array) is Parameter or changes_nothing(type(array))
+        )
+        if internals.enabled and ordinary:
             if internals.requires_grad(array):
                 refuse_autograd(array)
             tensor = internals.read_plain(array, must_lock(request))
         if tensor is None:
+            if ordinary and request.copy == IF_NEEDED and not request.dry_run and is_lazy(array):
+                refuse_autograd(array)
+                tensor = self.read(resolve(array), request)
+                tensor.layout.traits |= COPIED
+                return tensor
             tensor = read_publicly(array, request)
             if tensor.producer is not None:
                 return tensor
@@ -73,10 +83,14 @@ cdef class Torch(Framework):
         return type(array) is TorchTensor or type(array) is Parameter
 
     cdef int device_of(self, object array, DLDevice* out) except -1:
-        device = array.device
-        if device.type not in ("cpu", "cuda") or device.type == "cuda" and not has_cuda:
-            return read_device(array.__dlpack_device__(), out)
-        out[0] = DLDevice(kDLCPU, 0) if device.type == "cpu" else DLDevice(kDLCUDA, device.index)
+        if array.is_cpu:
+            out[0] = DLDevice(kDLCPU, 0)
+        elif has_cuda and array.is_cuda:
+            out[0] = DLDevice(kDLCUDA, array.get_device())
+        elif array.is_meta:
+            raise UnsupportedDeviceError("this tensor is on the meta device, which has no memory")
+        else:
+            read_device(array.__dlpack_device__(), out)
         return 0
 
     def uses_cuda(self):
@@ -131,7 +145,7 @@ cdef class Torch(Framework):
         return array
 
     cdef object build(self, Tensor tensor, DLDevice device):
-        if constructors.enabled and tensor.layout.size:
+        if constructors.enabled:
             return constructors.construct(tensor, device)
         cdef Export* export = export_bare(tensor, 0, table == NULL)
         cdef void* result = NULL
@@ -168,10 +182,14 @@ cdef int refuse_autograd(object array) except -1:
 
 
 cdef int refuse_hidden_meaning(object array) except -1:
-    if type(array).__torch_dispatch__ is not TorchTensor.__torch_dispatch__:
+    if type(array).__torch_dispatch__ is not plain_dispatch:
         raise HiddenMeaningError(
             f"{type_name(array)} is a wrapper subclass, whose values are not in its own bytes; "
             "convert it to a plain torch.Tensor first"
+        )
+    if type(array) is not TorchTensor and getattr(array, "quant_state", None) is not None:
+        raise HiddenMeaningError(
+            f"this {type_name(array)} holds packed codes; use fdx.formats.wrap, or .data for them"
         )
     if array.is_quantized:
         raise HiddenMeaningError("this tensor is quantized; use .dequantize() or .int_repr()")
@@ -187,10 +205,20 @@ cdef int refuse_hidden_meaning(object array) except -1:
 
 
 cdef bint redefines_export(object kind) except -1:
-    if kind.__dlpack__ is not TorchTensor.__dlpack__:
+    if kind.__dlpack__ is not plain_export:
         return True
     override = getattr(kind.__torch_function__, "__func__", None)
-    return override is not None and override is not TorchTensor.__torch_function__.__func__
+    return override is not None and override is not plain_function
+
+
+cdef bint changes_nothing(object kind) except -1:
+    if issubclass(kind, Parameter):  # Libraries keep quantized weights in such subclasses.
+        return False
+    return kind.__torch_dispatch__ is plain_dispatch and not redefines_export(kind)
+
+
+cdef bint is_lazy(object array) except -1:
+    return array.is_conj() or array.is_neg()
 
 
 cdef Tensor read_publicly(object array, Request* request):
@@ -201,7 +229,7 @@ cdef Tensor read_publicly(object array, Request* request):
     if type(array) is not TorchTensor:
         with torch._C.DisableTorchFunctionSubclass():
             plain = array.detach()
-    cdef bint lazy = plain.is_neg() or plain.is_conj()
+    cdef bint lazy = is_lazy(plain)
     cdef Tensor tensor
     if not lazy and redefines_export(type(array)):
         tensor = read_producer(array.detach() if array.requires_grad else array, request)
@@ -211,7 +239,7 @@ cdef Tensor read_publicly(object array, Request* request):
     if lazy:
         return defer(
             &tensor.dl, f"it is a lazy {'conj' if plain.is_conj() else 'neg'} view",
-            partial(resolve, plain),
+            partial(resolve, plain.detach()),
         )
     if not is_addressable(tensor.dl.device):
         return read_producer(plain.detach(), request)
@@ -219,7 +247,7 @@ cdef Tensor read_publicly(object array, Request* request):
 
 
 def resolve(array):
-    return array.detach().resolve_conj().resolve_neg()
+    return array.resolve_conj().resolve_neg()
 
 
 cdef Tensor export_plain(object array, bint lazy):
@@ -253,6 +281,7 @@ cdef Tensor keep_bytes(Tensor exported, object array, bint lock):
             "bytes; the storage was shrunk, or a resize_ failed"
         )
     cdef Tensor tensor = view_of(exported)
+    lock = lock and tensor.layout.size  # No view of an empty tensor can dangle.
     if internals.enabled:
         internals.learn(array, tensor)
         internals.hold_storage(tensor, array, lock)

@@ -49,7 +49,7 @@ cdef void drop_tensor(void* tensor) noexcept nogil:
 
 
 cdef object construct(Tensor tensor, DLDevice device):
-    """What the exchange table would give for a non-empty tensor that torch accepts."""
+    """What the exchange table would give for a tensor that torch accepts."""
     cdef int axis, ndim = tensor.dl.ndim, row = tensor.layout.row
     cdef bint on_cuda = device.device_type == kDLCUDA
     if dtype_indexes[row] == 0:
@@ -59,6 +59,8 @@ cdef object construct(Tensor tensor, DLDevice device):
     cdef int64_t no_offset[2]
     cdef StorageImpl* storage
     memory.data, memory.deleter, memory.context = tensor.dl.data, drop_tensor, <void*>tensor
+    if nbytes == 0:
+        memory.data = NULL
     memory.device_type, memory.device_index = on_cuda, device.device_id if on_cuda else -1
     Py_INCREF(tensor)  # The storage owns this reference.
     make_storage(&storage, &nbytes, &memory, NULL, False, 0)

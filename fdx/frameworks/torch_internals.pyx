@@ -69,15 +69,17 @@ cdef Tensor read_plain(object array, bint lock):
     if (
         geometry.dtype >= MAX_DTYPES or plain_dtypes[geometry.dtype].lanes == 0
         or impl.extra != NULL or impl.storage == NULL or impl.storage.needs_care
-        or impl.storage.data == NULL
+        or impl.storage.data == NULL and geometry.numel
     ):
         return None
     fill_view(impl, plain_dtypes[geometry.dtype], &view)
     view.device = DLDevice(plain_devices[known], max(geometry.device_index, 0))
     describe(tensor, &view, 0)
-    if <char*>view.data + tensor.layout.high > impl.storage.data + impl.storage.nbytes:
+    if geometry.numel and (
+        <char*>view.data + tensor.layout.high > impl.storage.data + impl.storage.nbytes
+    ):
         return None
-    hold_storage(tensor, array, lock)
+    hold_storage(tensor, array, lock and geometry.numel)
     return tensor
 
 

@@ -1,13 +1,17 @@
 """Anonymous files that another process can open by number. The kernel frees them, come what may."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 
 from fdx.sharing.errors import SharingError
 
 Address = tuple[int, int, str]
 """A process id, a descriptor in that process, and the file's name."""
+
+_CLOSE_ON_EXEC = 1
 
 
 class File:
@@ -24,11 +28,20 @@ class File:
         return os.getpid(), self.number, self.name
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
+
+
 def create(nbytes: int) -> File:
     if sys.platform != "linux":
         raise SharingError("fdx.share needs Linux; pickle the Tensor instead")
     name = f"fdx-{os.urandom(12).hex()}"
-    file = File(os.memfd_create(name), name)
+    # Through libc, because conda's Python is built without os.memfd_create.
+    number = _libc().memfd_create(name.encode(), _CLOSE_ON_EXEC)
+    if number < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    file = File(number, name)
     if nbytes:
         os.ftruncate(file.number, nbytes)
     return file

@@ -22,6 +22,7 @@ Key = tuple[int, int, str, int]
 """The address of a board, and the first byte of an offer's range."""
 
 _RANGE = 1 << 28
+_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which not every Python names.
 _POLL_SECONDS = 0.01
 _pack_lock = struct.Struct("hhqqi4x").pack
 _serials = count()
@@ -33,7 +34,7 @@ _polling = _thread.allocate_lock()
 
 def _is_locked(board: files.File, start: int, length: int) -> bool:
     question = _pack_lock(fcntl.F_WRLCK, 0, start, length, 0)
-    return fcntl.fcntl(board.number, fcntl.F_OFD_GETLK, question) != _pack_lock(
+    return fcntl.fcntl(board.number, _GET_LOCK, question) != _pack_lock(
         fcntl.F_UNLCK, 0, start, length, 0
     )
 
@@ -101,7 +102,7 @@ class Lease:
             raise files.gone(pid)
 
     def _lock(self, kind: int) -> None:
-        fcntl.fcntl(self._board.number, fcntl.F_OFD_SETLK, _pack_lock(kind, 0, self._byte, 1, 0))
+        fcntl.fcntl(self._board.number, _SET_LOCK, _pack_lock(kind, 0, self._byte, 1, 0))
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing() and self._pid == os.getpid():

@@ -168,6 +168,7 @@ def test_cuda_bindings_alone_with_bounded_staging_and_fork():
 
         def in_child():
             if os.fork() == 0:
+                kept.clear()
                 try:
                     print(check(), flush=True)
                 except fdx.errors.CudaError as error:
@@ -175,8 +176,9 @@ def test_cuda_bindings_alone_with_bounded_staging_and_fork():
                 os._exit(0)
             os.wait()
 
+        kept = []
         in_child()
-        fdx.empty(1, "f4", device="cuda")
+        kept.append(fdx.empty(1, "f4", device="cuda"))
         print(pinned == [], all(ThreadPoolExecutor(24).map(check, range(24))), flush=True)
         in_child()
         print(check(), 0 < sum(pinned) <= 128 << 20)
