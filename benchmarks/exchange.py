@@ -1,5 +1,9 @@
-"""Zero-copy conversions against each framework's own route: peer time over fdx time."""
+"""Zero-copy conversions against each framework's own route: peer time over fdx time.
 
+python benchmarks/exchange.py [--chart FILE.svg]
+"""
+
+import argparse
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,6 +16,8 @@ import fdx
 
 SHAPES = [(1000,), (33, 20), (2, 3, 4, 5, 6)]
 LARGE = (4096, 4096)
+sections: dict[str, dict[str, tuple[float, str]]] = {}
+"""For the chart: in each table, the ratio of each call against its fastest peer."""
 
 
 def compare(name: str, ours: Call, peer_name: str, peer: Call, make: Any, count: int) -> None:
@@ -26,12 +32,15 @@ def compare(name: str, ours: Call, peer_name: str, peer: Call, make: Any, count:
             ratios.append(f"{times[-1][1] / times[-1][0]:.1f}")
     large = [make(LARGE)] * count
     (large_time,) = race([ours], lambda: large)
+    bars, bar = next(reversed(sections.values())), (times[1][1] / times[1][0], peer_name)
+    bars[name] = min(bars.get(name, bar), bar)
     ours_ns, peer_ns = map(duration, times[1])
     repeated, once = " / ".join(ratios[:3]), " / ".join(ratios[3:])
     row(f"`{name}`", peer_name, ours_ns, peer_ns, repeated, once, duration(large_time))
 
 
 def table(title: str) -> None:
+    sections[title] = {}
     ratios = ("Repeated: 1 / 2 / 5 axes", "Fresh: 1 / 2 / 5 axes")
     heading(title, "Call", "Against", "fdx", "Peer", *ratios, "fdx, 16M elements")
 
@@ -85,20 +94,45 @@ def on_gpu() -> None:
         ):
             compare(name, ours, f"`{library}.{peer.__name__}`", peer, make, 300)
 
-    table(f"{torch.cuda.get_device_name()}, one stream")
+    table("GPU, one stream")
     both_ways(cp.asarray, torch.as_tensor)
     both_ways(cp.from_dlpack, torch.from_dlpack)
     compare("to_jax(torch)", fdx.to_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 50)
-    table("Two streams, safe release included")
+    table("GPU, two streams")
     with torch.cuda.stream(torch.cuda.Stream()), cp.cuda.Stream(non_blocking=True):
         both_ways(cp.from_dlpack, torch.from_dlpack)
 
 
-if __name__ == "__main__":
-    import sys
+def draw(path: str) -> None:
+    from matplotlib import pyplot, rcParams
 
+    rcParams["svg.fonttype"] = "none"
+    _, axes = pyplot.subplots(figsize=(8.5, 4.6), layout="constrained")
+    position = 0
+    for title, bars in sections.items():
+        places = range(position, position + len(bars))
+        drawn = axes.barh(places, [ratio for ratio, _ in bars.values()], label=title)
+        notes = [f"{ratio:.1f}x {peer.replace('`', '')}" for ratio, peer in bars.values()]
+        axes.bar_label(drawn, notes, padding=4)
+        position += len(bars)
+    axes.set_yticks(range(position), [name for bars in sections.values() for name in bars])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.margins(x=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Times as fast as the fastest other route")
+    axes.figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    pyplot.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--chart", help="also draw the ratios to this file")
+    chart = parser.parse_args().chart
     describe_machine("numpy", "torch", "jax")
-    if "gpu" not in sys.argv:
-        on_cpu()
+    on_cpu()
     if torch.cuda.is_available():
+        print(f"\n{torch.cuda.get_device_name()}")
         on_gpu()
+    if chart:
+        draw(chart)

@@ -1,5 +1,6 @@
 """Copies between pageable host memory and the GPU, against the faster of torch and CuPy."""
 
+from time import sleep
 from typing import Any
 
 import cupy as cp
@@ -11,13 +12,19 @@ import fdx
 
 SIZES = {"1 KiB": 10, "32 KiB": 15, "256 KiB": 18, "1 MiB": 20, "4 MiB": 22, "16 MiB": 24}
 SIZES |= {"256 MiB": 28, "2 GiB": 31}
+REST_SECONDS = 0.03  # torch's threads spin on every core for a while after its turn.
 
 
 def compare(nbytes: int, source: Any, *calls: Call) -> str:
     """Each batch ends with the GPU idle, so a queued copy counts in full."""
     batch = [source] * max(1, min(100, (32 << 20) // nbytes))
     rounds = 3 if nbytes > 1 << 26 else 9
-    ours, *peers = race(calls, lambda: batch, rounds, torch.cuda.synchronize)
+
+    def after_a_rest() -> list[Any]:
+        sleep(REST_SECONDS)
+        return batch
+
+    ours, *peers = race(calls, after_a_rest, rounds, torch.cuda.synchronize)
     speed = f", {nbytes / ours:.0f} GB/s" if nbytes >= 1 << 24 else ""
     return f"{min(peers) / ours:.1f}x ({duration(ours)}{speed})"
 

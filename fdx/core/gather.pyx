@@ -63,6 +63,10 @@ cdef inline void copy_words(
         for index in range(count):
             memcpy(out + index * word, source - index * word, word)
         return
+    if stride == 2 * <int64_t>word:
+        for index in range(count):
+            memcpy(out + index * word, source + 2 * index * word, word)
+        return
     while count >= 4:
         memcpy(out, source, word)
         memcpy(out + word, source + stride, word)

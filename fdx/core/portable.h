@@ -30,6 +30,14 @@ static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
 #define fdx_add_overflows(a, b, out) __builtin_add_overflow((int64_t)(a), (int64_t)(b), (out))
 #endif
 
+#ifdef _WIN32
+__declspec(dllimport) int __stdcall SwitchToThread(void);
+#define fdx_yield SwitchToThread
+#else
+#include <sched.h>
+#define fdx_yield sched_yield
+#endif
+
 #ifdef Py_GIL_DISABLED
 #define FDX_FREE_THREADED 1
 #else

@@ -12,3 +12,4 @@ cdef extern from "portable.h" nogil:
     uint16_t swap16 "fdx_swap16"(uint16_t value)
     uint32_t swap32 "fdx_swap32"(uint32_t value)
     uint64_t swap64 "fdx_swap64"(uint64_t value)
+    int yield_core "fdx_yield"()

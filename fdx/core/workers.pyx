@@ -9,6 +9,8 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 
+from fdx.core.portable cimport yield_core
+
 import os
 
 
@@ -18,7 +20,8 @@ cdef extern from "pythread.h" nogil:
 
 cdef enum:
     MOST_WORKERS = 16
-    SPINS = 20000  # About 0.2 ms.
+    SPINS = 10000  # Each of these is about 0.2 ms.
+    YIELDS = 500
 
 cdef struct Pool:
     PyThread_type_lock in_use  # Held by the one caller that the pool serves.
@@ -62,11 +65,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_pool)
 
 
-cdef void wait_for(PyThread_type_lock lock) noexcept nogil:
+cdef void wait_for(PyThread_type_lock lock, bint politely) noexcept nogil:
     """The last chunk of a job, or the next job, often comes sooner than a sleeper could wake."""
-    for _ in range(SPINS):
+    for _ in range(YIELDS if politely else SPINS):
         if PyThread_acquire_lock(lock, NOWAIT_LOCK):
             return
+        if politely:
+            yield_core()
     PyThread_acquire_lock(lock, WAIT_LOCK)
 
 
@@ -97,7 +102,7 @@ cdef void serve(void* argument) noexcept nogil:
         if join:
             pool.work(pool.job, worker)
         else:
-            wait_for(pool.alarms[worker])
+            wait_for(pool.alarms[worker], True)
         served = join
 
 
@@ -121,7 +126,7 @@ cdef void run_shared(Work work, void* job, int workers) noexcept nogil:
     pool.wanted, busy = 0, pool.active > 0
     PyThread_release_lock(pool.mutex)
     if busy:
-        wait_for(pool.finished)
+        wait_for(pool.finished, False)
     PyThread_release_lock(pool.in_use)
 
 

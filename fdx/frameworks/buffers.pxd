@@ -1,4 +1,4 @@
 from fdx.core.tensor cimport Tensor
 
 
-cdef Tensor read_buffer(object array)
+cdef Tensor read_buffer(object array, int flags)

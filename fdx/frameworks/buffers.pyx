@@ -36,19 +36,19 @@ if sys.byteorder == "big":
 cdef class BufferReader(Reader):
     cdef Tensor read(self, object array, Request* request):
         try:
-            return read_buffer(array)
+            return read_buffer(array, PyBUF_RECORDS_RO)
         except Exception as error:
             raise producer_failure(array, error)
 
 
-cdef Tensor read_buffer(object array):
+cdef Tensor read_buffer(object array, int flags):
     """Holding the buffer also stops a bytearray or an mmap from moving."""
     cdef Tensor tensor = new_tensor(None)
     cdef Py_buffer* buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
     if buffer == NULL:
         raise MemoryError()
     try:
-        PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
+        PyObject_GetBuffer(array, buffer, flags)
     except BaseException:
         PyMem_Free(buffer)
         raise
@@ -60,7 +60,9 @@ cdef Tensor read_buffer(object array):
     cdef uint32_t traits = read_format(
         <const char*>"B" if buffer.format == NULL else buffer.format, buffer.itemsize, &view.dtype
     )
-    describe(tensor, &view, traits | BYTE_STRIDES | (READ_ONLY if buffer.readonly else 0))
+    if buffer.strides != NULL:
+        traits |= BYTE_STRIDES
+    describe(tensor, &view, traits | (READ_ONLY if buffer.readonly else 0))
     return tensor
 
 

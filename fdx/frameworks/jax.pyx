@@ -1,6 +1,7 @@
 """JAX, whose arrays are immutable although its capsules cannot say so."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND
 from libc.stdint cimport int64_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
@@ -40,11 +41,9 @@ cdef dict working_dtypes = {}
 @cython.final
 cdef class Jax(Framework):
     cdef object concrete_type
-    cdef bint all_on_cpu
 
     def __init__(self):
         self.name = "jax"
-        self.all_on_cpu = jax.default_backend() == "cpu"
         self.accepts.copied_dtypes = rows_named(offered(SUBBYTE_NAMES))
         self.accepts.dtypes = self.accepts.copied_dtypes | rows_named(
             offered((*NUMPY_NAMES, *FLOAT8_NAMES, "bfloat16"))
@@ -63,11 +62,10 @@ cdef class Jax(Framework):
                 "or in jax.pure_callback, and use jax.random.key_data for a key"
             )
         # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
-        if self.all_on_cpu or not array.is_deleted() and array.platform() == "cpu":
-            try:
-                return read_buffer(array)
-            except (BufferError, ValueError):
-                pass
+        try:
+            return read_buffer(array, PyBUF_ND | PyBUF_FORMAT)
+        except (BufferError, ValueError):
+            pass
         cdef Tensor tensor = self.read_capsule(array, request)
         tensor.layout.traits |= READ_ONLY
         return tensor

@@ -93,6 +93,8 @@ def test_bitsandbytes_layer(torch, bnb, storage):
     weight = layer.to("cpu").weight
     expected = bnb.functional.dequantize_4bit(weight.data, weight.quant_state)
     assert torch.equal(fdx.to_torch(formats.wrap(weight)), expected)
+    with pytest.raises(HiddenMeaningError, match=r"formats\.wrap"):
+        fdx.to_numpy(weight)
 
 
 def agrees(torch, source):
