@@ -13,6 +13,8 @@ from setuptools.command.build_py import build_py
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 # GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
 FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"]
+# On ARM, compilers fuse a * b + c by default, which would change decoded values.
+FLAGS += ["-ffp-contract=off"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
 LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx"}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]

@@ -1,5 +1,6 @@
-from typing import Any
+from typing import Any, final
 
+@final
 class Snapshot:
     faults: list[tuple[Any, ...]]
     version: tuple[int, int] | None

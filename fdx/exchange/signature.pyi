@@ -1,9 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, final
 
-from fdx.exchange.arguments import Arg
-
-__all__ = ["Arg", "Signature"]
+from fdx.exchange.arguments import Arg as Arg
 
 @final
 class Signature:

@@ -1,7 +1,11 @@
+from typing_extensions import disjoint_base
+
 from fdx.core.stream import Stream
 
+@disjoint_base
 class Reader: ...
 
+@disjoint_base
 class Framework(Reader):
     @property
     def name(self) -> str: ...
