@@ -44,6 +44,12 @@ SOURCES = HOST_PLACES + places("torch@cuda", "cupy@cuda", "jax@cuda")
 TARGETS = SOURCES + places("fdx", "fdx@cuda")
 
 
+def need_versioned_numpy():
+    """For a test that uses NumPy's own exports or imports of versioned capsules."""
+    if np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        pytest.skip("needs DLPack 1 in NumPy, which came in 2.1")
+
+
 def convert_to(place, array, **keywords):
     name, _, device = place.partition("@")
     if name != "numpy":

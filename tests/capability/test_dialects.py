@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fdx.core.dtypes import as_dtype
 
 from fdx.capability import MATH_FUNCTIONS, Target
 from fdx.capability.dialects import _TYPE_NAMES
+from fdx.core.dtypes import as_dtype
 from fdx.errors import BadArgumentError, UnsupportedDeviceError, UnsupportedDTypeError
 
 CUDA, HIP, METAL = Target

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, run_python
+from support import ROOT, need_versioned_numpy, run_python
 
 from fdx.conformance import AdapterError, NegotiatingProducer, check, load_adapter, pytest_suite
 from fdx.conformance.suite import CASES
@@ -30,6 +30,7 @@ def failures(target, cases=(), **keywords):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_broken_library_fails_its_case(name):
+    need_versioned_numpy()  # The broken libraries wrap it.
     case, reason = FAULTS[name]
     assert reason in failures(f"{BROKEN}:{name}", case)[case]
 
@@ -63,6 +64,8 @@ def test_real_faults(library, case, reason):
 
 
 def test_what_is_optional_is_not_a_failure():
+    if np.lib.NumpyVersion(np.__version__) >= "2.6.0":
+        pytest.skip("NumPy 2.6 exports bfloat16")
     cases = ["producer.table.header", "producer.dtype.bfloat16", "consumer.dtype.int4"]
     run = check("NumPy", cases=cases)
     assert run.ok and [result.status for result in run.results] == ["unsupported"] * 3
@@ -125,6 +128,7 @@ def test_an_adapter_that_does_not_load(target, reason):
 
 
 def test_negotiating_producer():
+    need_versioned_numpy()
     values = np.arange(6.0)
     producer = NegotiatingProducer(values, flags=1)
     shared, copied = np.from_dlpack(producer), np.from_dlpack(producer, copy=True)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ROOT, SOURCES, run_script
+from support import ROOT, SOURCES, need_versioned_numpy, run_script
 
 import fdx
 from fdx.conformance import SyntheticProducer, ledger, rules, samples, structs
@@ -135,6 +135,8 @@ def reports():
 
 @pytest.mark.parametrize("rule", TRIPS)
 def test_rule(reports, rule):
+    if rule in ("strides-negative", "strides-gaps", "data-misaligned"):
+        need_versioned_numpy()
     report = reports.get(rule) or fdx.validate(TRIPS[rule]()).to_dict()
     found = report["findings"][0]
     warning = rule in rules.WARNINGS
@@ -189,6 +191,7 @@ def test_fdx_is_recognised():
 
 
 def test_nothing_is_consumed():
+    need_versioned_numpy()
     array = np.arange(5)
     capsule = array.__dlpack__(max_version=(1, 3))
     references = sys.getrefcount(array)
@@ -205,6 +208,7 @@ def test_the_write_probe_changes_nothing():
 
 
 def test_a_truncated_file_mapping(tmp_path):
+    need_versioned_numpy()
     code = f"""
 array = np.memmap({str(tmp_path / "data")!r}, np.uint8, "w+", shape=4 * PAGE)
 open(array.filename, "r+b").truncate(PAGE)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CONVERTERS, HOST_PLACES, assert_same, run_python
+from support import CONVERTERS, HOST_PLACES, assert_same, need_versioned_numpy, run_python
 
 import fdx
 from fdx import errors
@@ -154,6 +154,8 @@ def test_other_devices_pass_through_untouched():
 
 
 def test_the_producer_copies_from_another_device():
+    need_versioned_numpy()
+
     class Remote(SyntheticProducer):
         def __dlpack__(self, dl_device=None, **keywords):
             if dl_device == (1, 0):

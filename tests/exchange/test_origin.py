@@ -10,7 +10,7 @@ import uuid
 
 import numpy as np
 import pytest
-from support import PLACES, ROOT, SOURCES, convert_to, run_python, run_script
+from support import PLACES, ROOT, SOURCES, convert_to, need_versioned_numpy, run_python, run_script
 
 import fdx
 from fdx import DeviceUuid, errors
@@ -107,6 +107,8 @@ def test_an_edited_export_loses_its_attachments():
 
 @pytest.mark.parametrize("place", SOURCES)
 def test_recover_after_a_framework_has_rewrapped_it(place):
+    if place == "numpy":
+        need_versioned_numpy()
     array = convert_to(place, marked(place.partition("@")[2] or "cpu"), copy=False)
     assert fdx.origin_of(array.__dlpack__(max_version=(1, 0))) is None
     assert fdx.from_dlpack(array).origin.backend is None

@@ -168,6 +168,8 @@ def test_float4_needs_an_even_last_axis_in_torch(torch):
 @pytest.mark.parametrize("dtype", ["float4_e2m1fn", "float6_e3m2fn", "int2", "uint1"])
 def test_padded_values_are_packed_for_a_legacy_capsule(dtype):
     values = sample_values(dtype, (3, 7))
+    if values is None:
+        pytest.skip(f"needs an ml_dtypes with {dtype}")
     for view in (values, values.T, values[::-1, ::2]):
         packed = fdx.from_dlpack(fdx.from_dlpack(view).__dlpack__())
         assert packed.nbytes == -(-view.size * packed.dtype.bits // 8)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HOST_PLACES, ROOT, assert_same, run_script
+from support import HOST_PLACES, ROOT, assert_same, need_versioned_numpy, run_script
 
 import fdx
 from fdx import errors
@@ -121,6 +121,7 @@ def test_a_failed_give_runs_the_deleter_once(probe, fields, like):
 
 
 def test_take_capsule_refuses_and_leaves_the_capsule(probe):
+    need_versioned_numpy()
     legacy, versioned = VALUES.__dlpack__(), VALUES.__dlpack__(max_version=(1, 0))
     with pytest.raises(errors.MalformedTensorError, match="max_version"):
         probe.take_capsule(legacy)
