@@ -6,7 +6,7 @@ from libc.stdint cimport uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU, kDLCUDA
 from fdx.core.capsules cimport take_capsule
-from fdx.core.dtypes cimport dtype_at, rows_named
+from fdx.core.dtypes cimport UINT8_ROW, DType, as_dtype, dtype_at, rows_named
 from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport axes_tuple, is_addressable
 from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
@@ -35,6 +35,10 @@ cdef dict dtypes = {
     if hasattr(torch, name)
 }
 cdef frozenset known_dtypes = frozenset(dtypes.values())
+# The capsules of torch 2.9 know none of its one-byte floats, so those cross as uint8.
+cdef frozenset byte_floats = frozenset(
+    [dtype for dtype in known_dtypes if dtype.is_floating_point and dtype.itemsize == 1]
+)
 cdef dict gpu_devices = {}
 cdef dict pooled_streams = {}
 
@@ -139,7 +143,7 @@ cdef class Torch(Framework):
             device.device_id = 0
         exported_view(export, table == NULL).device = device
         if table == NULL:
-            return torch.utils.dlpack.from_dlpack(export_capsule(export, True))
+            return import_legacy(export, dtype_at(tensor.layout.row))
         # DLPack does not say who frees after a failure. A second hold shows whether torch did.
         export.holders = 2
         try:
@@ -218,6 +222,21 @@ def resolve(array):
     return array.detach().resolve_conj().resolve_neg()
 
 
+cdef object import_legacy(Export* export, DType dtype):
+    capsule = export_capsule(export, True)
+    if dtypes[dtype.name] not in byte_floats:
+        return torch.utils.dlpack.from_dlpack(capsule)
+    exported_view(export, True).dtype = dtype_at(UINT8_ROW).dl
+    return torch.utils.dlpack.from_dlpack(capsule).view(dtypes[dtype.name])
+
+
+cdef Tensor export_as_bytes(object array):
+    cdef DType dtype = as_dtype(array.dtype)
+    cdef Tensor tensor = export_plain(array.detach().view(torch.uint8), False)
+    tensor.dl.dtype, tensor.layout.row = dtype.dl, dtype.row
+    return tensor
+
+
 cdef Tensor export_plain(object array, bint lazy):
     """The values of a lazy view are wrong here. It is exported for its outline."""
     try:
@@ -231,6 +250,8 @@ cdef Tensor export_plain(object array, bint lazy):
         )
     if table != NULL:
         return read_table(table, array)
+    if array.dtype in byte_floats and not lazy:
+        return export_as_bytes(array)
     try:
         capsule = torch.utils.dlpack.to_dlpack((resolve(array) if lazy else array).detach())
     except (RuntimeError, BufferError) as error:
