@@ -13,6 +13,7 @@ VALUES = np.arange(6, dtype="f4")
 
 
 def test_torchs_allocator_is_used(torch):
+    pytest.importorskip("torch", minversion="2.10")  # For its exchange table.
     like = torch.ones(1, requires_grad=True)
     with torch.profiler.profile(profile_memory=True) as profile:
         tensors = [fdx.empty((n, 1000), "float32", like=like) for n in range(8)]
