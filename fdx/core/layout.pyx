@@ -63,7 +63,7 @@ cdef inline uint32_t inspect_axes(const DLTensor* tensor, Layout* out) noexcept 
     # overflow.
     while inner and tensor.strides != NULL:
         extent = tensor.shape[inner - 1]
-        if <uint64_t>((extent - 1) | count) >> 20 or tensor.strides[inner - 1] != count * step:
+        if ((<uint64_t>extent - 1) | count) >> 20 or tensor.strides[inner - 1] != count * step:
             break
         count, inner = count * extent, inner - 1
     high = (count - 1) * step
