@@ -439,7 +439,8 @@ cdef bint same_elements(Tensor a, Tensor b) noexcept:
     """Pinned and managed memory changes its label on the way, so only the address counts there."""
     cdef int axis
     if (
-        a.dl.data != b.dl.data or a.dl.byte_offset != b.dl.byte_offset or a.dl.ndim != b.dl.ndim
+        a.dl.data != b.dl.data and a.layout.size  # An empty tensor is exported with no address.
+        or a.dl.byte_offset != b.dl.byte_offset or a.dl.ndim != b.dl.ndim
         or a.layout.row != b.layout.row or a.dl.dtype.code != b.dl.dtype.code
         or a.dl.dtype.bits != b.dl.dtype.bits or a.dl.dtype.lanes != b.dl.dtype.lanes
         or (a.layout.traits ^ b.layout.traits) & (PADDED | BYTE_STRIDES | SWAPPED)
