@@ -20,7 +20,7 @@ CUDA_KINDS: dict[int, str] = {
 def check_host(span: tuple[int, int], readonly: bool) -> Iterator[Finding]:
     ends = _ends(span)
     for field, address in ends:
-        if not accessible(address):
+        if address >> 64 or not accessible(address):
             yield finding("data-unreadable", field, f"at {address:#x}, which is not readable")
             return
     for field, address in ends:
