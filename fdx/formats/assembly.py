@@ -2,6 +2,7 @@
 
 import ctypes as c
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -106,7 +107,9 @@ class Assembly:
             rules.check_stored(plain)
             self._write_sidecar(plain)
             self._write_logical(plain.get("logical", {}))
-        except (KeyError, TypeError, AttributeError) as error:
+        except BufferError:
+            raise
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise BadArgumentError(f"the description is malformed: {error!r}") from error
         sidecar, first = self.sidecar, self.buffers[0]
         flags = rules.present_blocks(Subject(sidecar, views.base_of(first), self.logical))
@@ -158,7 +161,8 @@ class Assembly:
             if "\0" in name or name in self.slots:
                 raise BadArgumentError(f"the slot name {name!r} is repeated, or holds a NUL")
             self.slots[name] = index
-        self.symbol_ids: dict[str, int] = description.get("symbol_ids", {})
+        ids = description.get("symbol_ids", {})
+        self.symbol_ids: dict[str, int] = {name: operator.index(n) for name, n in ids.items()}
         self.values = {symbol: value for symbol, value in description.get("values", ())}
 
     def _write_logical(self, fields: dict[str, Any]) -> None:
