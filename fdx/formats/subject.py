@@ -29,15 +29,15 @@ class Subject(NamedTuple):
 
     @property
     def buffers(self) -> list[Any]:
-        return list(self.sidecar.buffers[: self.sidecar.buffers_count])
+        return _entries(self.sidecar.buffers, self.sidecar.buffers_count)
 
     @property
     def extents(self) -> list[Any]:
-        return list(self.sidecar.extents[: self.sidecar.extents_count])
+        return _entries(self.sidecar.extents, self.sidecar.extents_count)
 
     @property
     def views(self) -> list[Any]:
-        return list(self.sidecar.views[: self.sidecar.views_count])
+        return _entries(self.sidecar.views, self.sidecar.views_count)
 
     @property
     def paged_extents(self) -> list[Any]:
@@ -51,6 +51,11 @@ class Subject(NamedTuple):
     @property
     def base_itemsize(self) -> int:
         return self.base.dtype[1] * self.base.dtype[2] // 8
+
+
+def _entries(pointer: Any, count: int) -> list[Any]:
+    """Slicing a ctypes pointer crashes if an allocation fails."""
+    return [pointer[index] for index in range(count)]
 
 
 def shape_of(part: Any) -> Shape:
