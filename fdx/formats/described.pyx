@@ -167,7 +167,9 @@ cdef class Binding(Meaning):
         array = allocate(out, stream, request)
         if out.layout.size:
             # Held until the work is queued: then their guards wait for it.
-            held = [make_ready(buffer, stream) for buffer in (tensor, *format.buffers[1:])]
+            held = []  # In a comprehension, Cython 3.3 frees an item twice if the list cannot grow.
+            for buffer in (tensor, *format.buffers[1:]):
+                held.append(make_ready(buffer, stream))
             if format.pages is None:
                 format.decoder.run(out, stream)
             else:
@@ -184,7 +186,9 @@ cdef class Binding(Meaning):
         ):
             return tensor
         before = buffers_now(self.format, tensor)
-        after = [convert(buffer, request) for buffer in before]
+        after = []
+        for buffer in before:  # Not a comprehension: see values_of.
+            after.append(convert(buffer, request))
         first = after[0]
         for old, new in zip(before, after):
             if (<Tensor>old).dl.data != (<Tensor>new).dl.data or not same_device(
