@@ -9,13 +9,14 @@ from zlib import crc32
 from fdx.core.device import DeviceType
 from fdx.core.tensor import Tensor
 from fdx.cuda.devices import devices, find_device
-from fdx.errors import CudaUnavailableError
+from fdx.errors import CudaUnavailableError, UnsupportedDTypeError
 from fdx.exchange.calls import from_dlpack
 from fdx.sharing import blocks, parts
 from fdx.sharing.errors import StoredFormError
 
 VERSION = 1
 _GPU_TYPES = (DeviceType.CUDA, DeviceType.CUDA_MANAGED)
+_CORRUPTION = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -40,7 +41,7 @@ def load(version: int, text: str, checksum: int, *buffers: Any) -> Tensor:
         )
     try:
         record, pieces = _read(text, checksum, buffers)
-    except (BufferError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (BufferError, *_CORRUPTION) as error:
         raise StoredFormError(f"the stored tensor is truncated or corrupt: {error}") from error
     placed = [
         piece if outline["gpu"] is None else _to_gpu(piece, outline)
@@ -48,7 +49,7 @@ def load(version: int, text: str, checksum: int, *buffers: Any) -> Tensor:
     ]
     try:
         return parts.join(record, placed)
-    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, UnsupportedDTypeError, *_CORRUPTION) as error:
         raise StoredFormError(
             f"the stored tensor's description is corrupt: {type(error).__name__}: {error}"
         ) from error
