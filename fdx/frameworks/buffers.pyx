@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.string cimport strchr, strcmp
 
@@ -25,6 +26,11 @@ from fdx.errors import (
     HiddenMeaningError, MalformedTensorError, NotAnArrayError, UnsupportedDTypeError, type_name,
 )
 
+
+cdef extern from "Python.h":
+    bint PyObject_IS_GC(object value)
+
+
 cdef const char* FOREIGN_ORDERS = ">!"
 if sys.byteorder == "big":
     FOREIGN_ORDERS = "<"
@@ -42,15 +48,7 @@ cdef class BufferReader(Reader):
 cdef Tensor read_buffer(object array):
     """Holding the buffer also stops a bytearray or an mmap from moving."""
     cdef Tensor tensor = new_tensor(None)
-    cdef Py_buffer* buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
-    if buffer == NULL:
-        raise MemoryError()
-    try:
-        PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
-    except BaseException:
-        PyMem_Free(buffer)
-        raise
-    tensor.releaser, tensor.resource = release_buffer, buffer
+    cdef Py_buffer* buffer = hold_buffer(tensor, array)
     cdef DLTensor view = DLTensor(
         buffer.buf, DLDevice(kDLCPU, 0), buffer.ndim, DLDataType(0, 0, 0),
         <int64_t*>buffer.shape, <int64_t*>buffer.strides, 0,
@@ -60,6 +58,26 @@ cdef Tensor read_buffer(object array):
     )
     describe(tensor, &view, traits | BYTE_STRIDES | (READ_ONLY if buffer.readonly else 0))
     return tensor
+
+
+cdef inline Py_buffer* hold_buffer(Tensor tensor, object array) except NULL:
+    cdef Py_buffer* buffer
+    if PyObject_IS_GC(array):  # A bare Py_buffer would hide a cycle from the collector.
+        tensor.owner = PyMemoryView_FromObject(array)
+        buffer = PyMemoryView_GET_BUFFER(tensor.owner)
+        if buffer.suboffsets != NULL:
+            raise BufferError("the buffer has suboffsets; copy it with .tobytes()")
+        return buffer
+    buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
+    if buffer == NULL:
+        raise MemoryError()
+    try:
+        PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
+    except BaseException:
+        PyMem_Free(buffer)
+        raise
+    tensor.releaser, tensor.resource = release_buffer, buffer
+    return buffer
 
 
 cdef void release_buffer(void* buffer) noexcept:
