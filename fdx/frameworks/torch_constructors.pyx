@@ -91,6 +91,8 @@ cdef int find_dtype_index(str name) except -1:
 
 cdef int bind(void* slot, str library, str symbol) except -1:
     found = getattr(ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / library)), symbol)
+    # As for torch's own calls, a preloaded operator new wins: its operator delete will free.
+    found = getattr(ctypes.CDLL(None), symbol, found)
     (<uintptr_t*>slot)[0] = ctypes.cast(found, ctypes.c_void_p).value
     return 0
 
