@@ -1,0 +1,1 @@
+"""The targets of tools/fuzz.py. Each try_input returns whether fdx accepted its input."""
