@@ -2,6 +2,7 @@
 
 import ctypes
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def try_input(random: Random) -> bool:
     return True
 
 
-def edit_export(random: Random, tensor: fdx.Tensor) -> bool:
+def edit_export(random: Random, tensor: Any) -> bool:
     """A consumer writes to the sidecar of a capsule. That capsule must not be taken back."""
     capsule = tensor.export(accept="all")
     block = tensor.sidecar._assembly.memory

@@ -13,7 +13,8 @@ from fdx import as_dtype
 EDGES = [(1 << bits) + step for bits in (7, 8, 16, 20, 31, 32, 60, 62, 63, 64) for step in (-1, 0)]
 DTYPES = ["uint8", "int8", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "bool"]
 NAMES = [*DTYPES, "int4", "uint1", "float6_e2m3fn", "float4_e2m1fn_x2", "complex128", "", "a\0"]
-MISFITS = [None, True, 0.5, 1e400, float("nan"), "x", "\ud800", [], {}, [[]], [1] * 65, {"": 0}]
+MISFITS: list[Any] = [None, True, 0.5, 1e400, float("nan"), "x", "\ud800"]
+MISFITS += [[], {}, [[]], [1] * 65, {"": 0}]
 
 
 def near(random: Random, value: int) -> int:

@@ -14,7 +14,8 @@ from fuzzing.mutations import noise
 FLOATS = ["float32", "float16", "bfloat16"]
 
 
-def described(random: Random) -> fdx.Tensor:
+def described(random: Random) -> Any:
+    """A Tensor whose sidecar is never None."""
     shape = [random.choice([1, 2, 3, 4]) for _ in range(random.choice([0, 1, 1, 2, 3]))]
     shape.append(random.choice([1, 2, 7, 16, 32, 33, 64, 96, 130, 600]))
     return random.choice(MAKERS)(random, shape)
@@ -69,7 +70,7 @@ def _block_affine(random: Random, shape: list[int]) -> fdx.Tensor:
 
 def _symbolic(random: Random, shape: list[int]) -> fdx.Tensor:
     axis = random.randrange(len(shape))
-    extent = random.choice(["n", formats.Extent({"n": 2}, constant=-1)])
+    extent: Any = random.choice(["n", formats.Extent({"n": 2}, constant=-1)])
     tensor = formats.symbolic(noise(random, shape, random.choice(FLOATS)), {axis: extent})
     return tensor.bind(n=random.randint(1, (shape[axis] + 1) // 2))
 
