@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.string cimport strchr, strcmp
 
@@ -18,6 +19,7 @@ from fdx.frameworks.base cimport Reader, Request, from_byte_strides
 from fdx.frameworks.dlpack cimport producer_failure, read_producer
 
 import sys
+from array import ArrayType
 from functools import lru_cache
 
 import numpy as np
@@ -25,6 +27,11 @@ import numpy as np
 from fdx.errors import (
     HiddenMeaningError, MalformedTensorError, NotAnArrayError, UnsupportedDTypeError, type_name,
 )
+
+
+cdef extern from "Python.h":
+    bint PyObject_IS_GC(object value)
+
 
 cdef object parse_typestr = lru_cache(np.dtype)
 cdef const char* FOREIGN_ORDERS = ">!"
@@ -36,23 +43,19 @@ if sys.byteorder == "big":
 cdef class BufferReader(Reader):
     cdef Tensor read(self, object array, Request* request):
         try:
-            return read_buffer(array, PyBUF_RECORDS_RO)
+            watched = PyObject_IS_GC(array) and type(array) is not ArrayType
+            return read_buffer(array, PyBUF_RECORDS_RO, watched)
         except Exception as error:
             raise producer_failure(array, error)
 
 
-cdef Tensor read_buffer(object array, int flags):
-    """Holding the buffer also stops a bytearray or an mmap from moving."""
+cdef Tensor read_buffer(object array, int flags, bint watched):
+    """Holding the buffer also stops a bytearray or an mmap from moving.
+
+    A source that can refer back to the result must be `watched`.
+    """
     cdef Tensor tensor = new_tensor(None)
-    cdef Py_buffer* buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
-    if buffer == NULL:
-        raise MemoryError()
-    try:
-        PyObject_GetBuffer(array, buffer, flags)
-    except BaseException:
-        PyMem_Free(buffer)
-        raise
-    tensor.releaser, tensor.resource = release_buffer, buffer
+    cdef Py_buffer* buffer = hold_buffer(tensor, array, flags, watched)
     cdef DLTensor view = DLTensor(
         buffer.buf, DLDevice(kDLCPU, 0), buffer.ndim, DLDataType(0, 0, 0),
         <int64_t*>buffer.shape, <int64_t*>buffer.strides, 0,
@@ -64,6 +67,26 @@ cdef Tensor read_buffer(object array, int flags):
         traits |= BYTE_STRIDES
     describe(tensor, &view, traits | (READ_ONLY if buffer.readonly else 0))
     return tensor
+
+
+cdef Py_buffer* hold_buffer(Tensor tensor, object array, int flags, bint watched) except NULL:
+    cdef Py_buffer* buffer
+    if watched:  # A bare Py_buffer would hide a cycle from the collector.
+        tensor.owner = PyMemoryView_FromObject(array)
+        buffer = PyMemoryView_GET_BUFFER(tensor.owner)
+        if buffer.suboffsets != NULL:
+            raise BufferError("the buffer has suboffsets; copy it with .tobytes()")
+        return buffer
+    buffer = <Py_buffer*>PyMem_Malloc(sizeof(Py_buffer))
+    if buffer == NULL:
+        raise MemoryError()
+    try:
+        PyObject_GetBuffer(array, buffer, flags)
+    except BaseException:
+        PyMem_Free(buffer)
+        raise
+    tensor.releaser, tensor.resource = release_buffer, buffer
+    return buffer
 
 
 cdef void release_buffer(void* buffer) noexcept:

@@ -63,7 +63,7 @@ cdef class Jax(Framework):
             )
         # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
         try:
-            return read_buffer(array, PyBUF_ND | PyBUF_FORMAT)
+            return read_buffer(array, PyBUF_ND | PyBUF_FORMAT, False)
         except (BufferError, ValueError):
             pass
         cdef Tensor tensor = self.read_capsule(array, request)
