@@ -21,6 +21,7 @@ from fdx.frameworks.dlpack cimport producer_failure, read_producer
 import sys
 from array import ArrayType
 from functools import lru_cache
+from pickle import PickleBuffer
 
 import numpy as np
 
@@ -33,6 +34,8 @@ cdef extern from "Python.h":
     bint PyObject_IS_GC(object value)
 
 
+# An array refers to nothing. Before 3.13, collecting a memoryview that is exported can crash.
+cdef tuple UNWATCHED = (ArrayType, memoryview, PickleBuffer)
 cdef object parse_typestr = lru_cache(np.dtype)
 cdef const char* FOREIGN_ORDERS = ">!"
 if sys.byteorder == "big":
@@ -43,7 +46,7 @@ if sys.byteorder == "big":
 cdef class BufferReader(Reader):
     cdef Tensor read(self, object array, Request* request):
         try:
-            watched = PyObject_IS_GC(array) and type(array) is not ArrayType
+            watched = PyObject_IS_GC(array) and type(array) not in UNWATCHED
             return read_buffer(array, PyBUF_RECORDS_RO, watched)
         except Exception as error:
             raise producer_failure(array, error)

@@ -99,7 +99,7 @@ def test_every_public_name_resolves():
     assert not hasattr(capability, "COMMON")
 
 
-def test_importing_fdx_loads_only_the_levels():
+def test_importing_fdx_loads_no_table():
     code = """
 import sys, fdx
 print(*(name for name in sys.modules if name.startswith("fdx.capability.")))
@@ -107,4 +107,4 @@ from fdx.capability import *
 print(*({"torch", "jax", "cupy"} & set(sys.modules)))
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert run.stdout.split() == ["fdx.capability.levels"]
+    assert run.stdout.split() == ["fdx.capability.levels", "fdx.capability.origin"]

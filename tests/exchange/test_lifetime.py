@@ -122,3 +122,17 @@ def test_sharing_allocates_nothing_like_the_data(torch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4096
+
+
+def test_a_garbage_cycle_that_holds_an_exported_memoryview():
+    script = """
+        import gc, pickle, fdx
+        for wrap in (pickle.PickleBuffer, lambda view: pickle.PickleBuffer(view).raw()):
+            view = memoryview(bytearray(8))
+            cycle = [fdx.from_dlpack(wrap(view))]
+            cycle.append(cycle)
+            del view, cycle
+            gc.collect()
+        print("done")
+    """
+    assert run_script(script) == "done"

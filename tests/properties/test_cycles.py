@@ -42,14 +42,12 @@ OWNERS = {
     "array interface": (Interface, fdx.from_dlpack),
     "ndarray subclass": (lambda: np.zeros(SIZE, "u1").view(Array), fdx.from_dlpack),
     "buffer": (lambda: Bytes(SIZE), fdx.from_dlpack),
-    "memoryview": (lambda: Bytes(SIZE), lambda owner: fdx.from_dlpack(memoryview(owner))),
 }
 # Each of these gives plain bytes again.
 VIEWS = {
     "view": fdx.from_dlpack,
     "backend": lambda x: x.with_backend(Backend("mylib")),
     "signature": lambda x: fdx.Signature(x=fdx.Arg("uint8", "n"))(x)[0],
-    "buffer": lambda x: fdx.from_dlpack(memoryview(x)),
     "base": lambda x: formats.packed(x, "U4").base,
     "slot": lambda x: formats.bundle(x, {"y": ("uint8", SIZE)}).sidecar.slot("y"),
     "array of a sidecar": lambda x: formats.ggml(x, "Q8_0").sidecar.arrays[0],
