@@ -17,4 +17,7 @@ if __name__ == "__main__":
         row(name, duration(*race([type(source).__dlpack__], ([source] * 5000).copy)))
     arrays = [fdx.to_numpy(fdx.empty(16, "f4").with_backend(table)) for _ in range(100_000)]
     scattered = [arrays[index] for index in np.random.default_rng(0).permutation(len(arrays))]
-    row("`recover`, 100,000 live exports", duration(*race([fdx.recover], scattered.copy, 5)))
+    row(
+        "`recover`, in random order among 100,000 live exports",
+        duration(*race([fdx.recover], scattered.copy, 5)),
+    )

@@ -132,6 +132,11 @@ cdef bint order(Stream before, Stream after, int device) except -1:
         leave(&outer)
 
 
+def order_handles(uintptr_t before, uintptr_t after, int device):
+    """order() for two streams that are known to be alive."""
+    order(new_stream(before, device, True, None), new_stream(after, device, True, None), device)
+
+
 cdef int arm_tripwire(Gpu gpu, Handle captured_event) except -1:
     """The legacy stream cannot join a capture: its kernels would run once, and never replay.
 

@@ -22,7 +22,8 @@ from functools import partial
 from fdx.errors import ExchangeError, NotAnArrayError
 
 cdef Framework native = load_framework("fdx")
-cdef dict listed = {}  # From an address to a tuple of weak references, replaced and never edited.
+# From an address to a weak reference, or rarely a tuple of them: each hop is a cache miss.
+cdef dict listed = {}
 cdef object lock = object()
 
 
@@ -37,17 +38,30 @@ cdef Tensor attach(Tensor tensor, Attachment attached):
         address = <uintptr_t>result.dl.data
         added = (PyWeakref_NewRef(result, partial(unlist, address)),)
         with cython.critical_section(lock):
-            listed[address] = listed.get(address, ()) + added
+            relist(address, listed_at(address) + added)
     return result
 
 
+cdef inline tuple listed_at(object address):
+    entry = listed.get(address, ())
+    return entry if type(entry) is tuple else (entry,)
+
+
+cdef int relist(object address, tuple references) except -1:
+    if references:
+        listed[address] = references if len(references) > 1 else references[0]
+    else:
+        listed.pop(address, None)
+    return 0
+
+
 def unlist(address, _dead):
+    living = []
     with cython.critical_section(lock):
-        living = tuple([known for known in listed.get(address, ()) if known() is not None])
-        if living:
-            listed[address] = living
-        else:
-            listed.pop(address, None)
+        for reference in listed_at(address):
+            if reference() is not None:
+                living.append(reference)
+        relist(address, tuple(living))
 
 
 def recover(array, /):
@@ -66,7 +80,7 @@ def recover(array, /):
         return None
     if seen.layout.traits & DEFERRED:
         return None
-    for reference in <tuple>listed.get(<uintptr_t>seen.dl.data, ()):
+    for reference in listed_at(<uintptr_t>seen.dl.data):
         candidate = reference()
         if candidate is not None and same_elements(candidate, seen):
             if found is not None and found.attached is not candidate.attached:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from fdx.core.shortcuts import SHORTCUTS_ALLOWED
+from fdx.cuda.streams import order_handles
 
 Exporter = Callable[[Any, int | None], Any]
 """(array, stream) to a legacy capsule."""
@@ -15,15 +16,17 @@ Importer = Callable[[Any, Any, int | None, int], Any]
 
 
 class _Offer:
-    """A capsule that is already ordered on the stream that JAX will ask for."""
+    """A capsule that is ready on one of JAX's streams. JAX asks for each of them in turn."""
 
-    def __init__(self, capsule: Any, device: tuple[int, int]) -> None:
-        self._capsule, self._device = capsule, device
+    def __init__(self, capsule: Any, device: tuple[int, int], stream: int | None) -> None:
+        self._capsule, self._device, self._stream = capsule, device, stream
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
 
-    def __dlpack__(self, **_: object) -> Any:
+    def __dlpack__(self, *, stream: int | None = None, **_: object) -> Any:
+        if self._stream is not None:
+            order_handles(self._stream, stream or 1, self._device[1])
         return self._capsule
 
 
@@ -31,10 +34,11 @@ def export_publicly(array: Any, stream: int | None) -> Any:
     return array.__dlpack__(stream=stream)
 
 
-def import_publicly(capsule: Any, device: Any, _stream: int | None, device_type: int) -> Any:
+def import_publicly(capsule: Any, device: Any, stream: int | None, device_type: int) -> Any:
     # Inside jit, the import would otherwise be traced, and give a tracer.
     with jax.ensure_compile_time_eval():
-        return jax.dlpack.from_dlpack(_Offer(capsule, (device_type, device.local_hardware_id)))
+        place = (device_type, device.local_hardware_id)
+        return jax.dlpack.from_dlpack(_Offer(capsule, place, stream))
 
 
 def choose_routes() -> tuple[Exporter, Importer]:

@@ -7,6 +7,7 @@ and both routes have described it alike.
 """
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
@@ -25,18 +26,24 @@ ctypedef unsigned char (*Query)(void*) noexcept
 cdef enum:
     MAX_KEY_SETS = 8
     MAX_DTYPES = 128
+    LOCK_BUCKETS = 4096
     DELETE = 1  # Slots in the virtual table of intrusive_ptr_target.
     RELEASE_RESOURCES = 2
     INCREF_PYOBJECT = 3
     DECREF_PYOBJECT = 4
     REQUIRES_GRAD = 1  # In that of AutogradMetaInterface.
 
+cdef struct Lock:
+    StorageImpl* storage
+    int64_t holders
+    void* rest
+
 cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
 cdef int64_t plain_count = 0
 cdef DLDataType plain_dtypes[MAX_DTYPES]
 cdef void* heap_deleter
-cdef dict locked_gpu_storages = {}
+cdef Lock* locks[LOCK_BUCKETS]  # A dict would cost more than the rest of a read.
 cdef object tables_lock = object()
 
 
@@ -105,25 +112,45 @@ cdef int hold_storage(Tensor tensor, object array, bint lock) except -1:
     tensor.releaser, tensor.resource = release_target, storage
     if not lock:
         return 0
-    if tensor.dl.device.device_type == kDLCUDA:
-        key = <uintptr_t>storage
-        with cython.critical_section(tables_lock):
-            if storage.resizable or key in locked_gpu_storages:
-                locked_gpu_storages[key] = locked_gpu_storages.get(key, 0) + 1
-                tensor.releaser, storage.resizable = unlock_storage, False
-    else:
+    if tensor.dl.device.device_type != kDLCUDA:
         storage.resizable = False
+        return 0
+    with cython.critical_section(tables_lock):
+        return lock_storage(tensor, storage)
+
+
+cdef inline Lock** find_lock(StorageImpl* storage) noexcept:
+    """The link that points to the storage's lock, or that would."""
+    cdef Lock** link = &locks[(<uintptr_t>storage >> 4) % LOCK_BUCKETS]
+    while link[0] != NULL and link[0].storage != storage:
+        link = <Lock**>&link[0].rest
+    return link
+
+
+cdef int lock_storage(Tensor tensor, StorageImpl* storage) except -1:
+    cdef Lock** link = find_lock(storage)
+    if link[0] == NULL:
+        if not storage.resizable:
+            return 0
+        link[0] = <Lock*>PyMem_Malloc(sizeof(Lock))
+        if link[0] == NULL:
+            raise MemoryError()
+        link[0].storage, link[0].holders, link[0].rest = storage, 0, NULL
+    link[0].holders += 1
+    tensor.releaser, storage.resizable = unlock_storage, False
     return 0
 
 
 cdef void unlock_storage(void* pointer) noexcept:
-    key = <uintptr_t>pointer
+    cdef Lock** link
+    cdef Lock* lock
     with cython.critical_section(tables_lock):
-        holders = locked_gpu_storages.pop(key) - 1
-        if holders:
-            locked_gpu_storages[key] = holders
-        else:
-            (<StorageImpl*>pointer).resizable = True
+        link = find_lock(<StorageImpl*>pointer)
+        lock = link[0]
+        lock.holders -= 1
+        if lock.holders == 0:
+            link[0], lock.storage.resizable = <Lock*>lock.rest, True
+            PyMem_Free(lock)
     release_target(pointer)
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gpu_support import LONG, ROUNDS, SHORT, count_wrong, delay, soon
-from support import run_script
+from support import run_python, run_script
 
 import fdx
 
@@ -325,3 +325,9 @@ def test_the_host_waits_before_it_sees_shared_memory(torch, cupy, streams, kind)
         return to(source)[0]
 
     assert_race_is_won(race, fdx.to_numpy, lambda _: view)
+
+
+def test_jax_waits_for_torch_on_the_public_route():
+    test = f"{__file__}::test_jax_waits_for_torch"
+    output = run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", test, FDX_SHORTCUTS="0")
+    assert "1 passed" in output
