@@ -88,7 +88,7 @@ def test_tvm_ffi_takes_a_tensor(array):
 
 @pytest.mark.parametrize("array", [VALUES, FROZEN], ids=["writable", "read-only"])
 def test_cuda_core_takes_a_tensor(array):
-    kind = pytest.importorskip("cuda.core.utils").StridedMemoryView
+    kind = pytest.importorskip("cuda.core.utils", exc_type=ImportError).StridedMemoryView
     view = kind.from_any_interface(fdx.from_dlpack(array[::2]), stream_ptr=-1)
     assert (view.ptr, view.shape, view.strides) == (array.ctypes.data, (3,), (2,))
     assert view.readonly == (array is FROZEN)

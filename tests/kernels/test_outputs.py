@@ -63,7 +63,7 @@ def test_a_table_gives_its_own_type(probe):
 
 
 def test_cuda_cores_view_as_like(probe):
-    kind = pytest.importorskip("cuda.core.utils").StridedMemoryView
+    kind = pytest.importorskip("cuda.core.utils", exc_type=ImportError).StridedMemoryView
     if not hasattr(kind, "__dlpack_c_exchange_api__"):
         pytest.skip("this cuda-core has no exchange table")
     like = kind.from_dlpack(VALUES, stream_ptr=-1)
