@@ -38,6 +38,22 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define fdx_yield sched_yield
 #endif
 
+/* Linux often wakes a thread on the waker's core, where it waits for milliseconds. Let `thread`
+ * run wherever the caller may, except here. `*avoided` remembers the core, to spare the calls. */
+#ifdef __linux__
+#include <pthread.h>
+static inline void fdx_keep_off_this_core(unsigned long thread, int *avoided) {
+  cpu_set_t cores;
+  int here = sched_getcpu();
+  if (here < 0 || here == *avoided || sched_getaffinity(0, sizeof(cores), &cores) != 0) return;
+  CPU_CLR(here, &cores);
+  if (CPU_COUNT(&cores)) pthread_setaffinity_np((pthread_t)thread, sizeof(cores), &cores);
+  *avoided = here;
+}
+#else
+#define fdx_keep_off_this_core(thread, avoided) ((void)0)
+#endif
+
 #ifdef Py_GIL_DISABLED
 #define FDX_FREE_THREADED 1
 #else

@@ -13,3 +13,4 @@ cdef extern from "portable.h" nogil:
     uint32_t swap32 "fdx_swap32"(uint32_t value)
     uint64_t swap64 "fdx_swap64"(uint64_t value)
     int yield_core "fdx_yield"()
+    void keep_off_this_core "fdx_keep_off_this_core"(unsigned long thread, int* avoided)

@@ -9,7 +9,7 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 
-from fdx.core.portable cimport yield_core
+from fdx.core.portable cimport keep_off_this_core, yield_core
 
 import os
 
@@ -25,7 +25,8 @@ cdef enum:
 
 cdef struct Pool:
     PyThread_type_lock in_use  # Held by the one caller that the pool serves.
-    bint started[MOST_WORKERS]
+    unsigned long threads[MOST_WORKERS]
+    int avoided_cores[MOST_WORKERS]
     PyThread_type_lock finished  # Released by the last worker to leave a closed job.
     PyThread_type_lock alarms[MOST_WORKERS]
     PyThread_type_lock mutex  # Guards the rest.
@@ -57,7 +58,8 @@ def reset_pool():
     pool.wanted = pool.active = 0
     for worker in range(MOST_WORKERS):
         pool.alarms[worker] = new_lock(True)
-        pool.started[worker] = pool.asleep[worker] = False
+        pool.threads[worker], pool.avoided_cores[worker] = PYTHREAD_INVALID_THREAD_ID, -1
+        pool.asleep[worker] = False
 
 
 reset_pool()
@@ -80,11 +82,12 @@ cdef void wake(int worker) noexcept nogil:
     cdef bint ring = pool.asleep[worker]
     pool.asleep[worker] = False
     PyThread_release_lock(pool.mutex)
+    if pool.threads[worker] == PYTHREAD_INVALID_THREAD_ID:
+        pool.threads[worker] = PyThread_start_new_thread(serve, <void*><size_t>worker)
+    if pool.threads[worker] != PYTHREAD_INVALID_THREAD_ID:
+        keep_off_this_core(pool.threads[worker], &pool.avoided_cores[worker])
     if ring:
         PyThread_release_lock(pool.alarms[worker])
-    elif not pool.started[worker]:
-        thread = PyThread_start_new_thread(serve, <void*><size_t>worker)
-        pool.started[worker] = thread != PYTHREAD_INVALID_THREAD_ID
 
 
 cdef void serve(void* argument) noexcept nogil:
