@@ -83,7 +83,8 @@ cdef void wake(int worker) noexcept nogil:
     pool.asleep[worker] = False
     PyThread_release_lock(pool.mutex)
     if pool.threads[worker] == PYTHREAD_INVALID_THREAD_ID:
-        pool.threads[worker] = PyThread_start_new_thread(serve, <void*><size_t>worker)
+        with gil:  # It reads the interpreter's settings.
+            pool.threads[worker] = PyThread_start_new_thread(serve, <void*><size_t>worker)
     if pool.threads[worker] != PYTHREAD_INVALID_THREAD_ID:
         keep_off_this_core(pool.threads[worker], &pool.avoided_cores[worker])
     if ring:

@@ -84,16 +84,19 @@ cdef class CuPy(Framework):
     cpdef Stream current_stream(self, int device):
         self.require_gpu(device)
         current = get_current_stream(device)
-        cdef Stream stream
+        cdef Stream last, stream
         with cython.critical_section(self):
-            stream = self.last_stream
-        if stream is not None and stream.keeper is current and stream.device == device:
-            return stream
+            last = self.last_stream
+        if last is not None and last.keeper is current and last.device == device:
+            return last
         stream = new_stream(
             current.ptr, device, not isinstance(current, cupy.cuda.ExternalStream), current
         )
         if stream.handle != PER_THREAD_STREAM:
             with cython.critical_section(self):
+                # Cython 3.2 frees an attribute's old value before it stores the new one, and
+                # destroying a stream lets other threads run. So `last` keeps it until then.
+                last = self.last_stream
                 self.last_stream = stream
         return stream
 

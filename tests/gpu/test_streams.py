@@ -132,3 +132,20 @@ def test_equal_streams_need_no_cuda_bindings_and_others_say_so():
     """
     values, message = run_script(script).splitlines()
     assert values == "[1.0, 1.0]" and "pip install cuda-bindings" in message
+
+
+def test_threads_that_make_and_destroy_streams():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import cupy, fdx
+        array = cupy.ones(2)
+
+        def churn(_):
+            for _ in range(1500):
+                with cupy.cuda.Stream(non_blocking=True):
+                    assert fdx.from_dlpack(array).stream == cupy.cuda.get_current_stream().ptr
+            return 1
+
+        print(sum(ThreadPoolExecutor(8).map(churn, range(8))))
+    """
+    assert run_script(script) == "8"

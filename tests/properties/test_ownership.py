@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from support import PLACES, assert_same
+from support import PLACES, assert_same, need_versioned_numpy
 
 import fdx
 from fdx import errors, formats
@@ -22,6 +22,11 @@ SIGNATURE = fdx.Signature(x=fdx.Arg("float32", "m n"))
 MISMATCH = fdx.Signature(x=fdx.Arg("float32", "m n"), y=fdx.Arg("float32", "n m"))
 TABLE = structs.table_of(fdx.Tensor)
 BACKEND = Backend("mylib")
+
+
+@pytest.fixture(autouse=True)
+def versioned_numpy():
+    need_versioned_numpy()
 
 
 def is_capsule(value):
