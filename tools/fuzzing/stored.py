@@ -26,7 +26,7 @@ def sample(random: Random) -> tuple[Any, list[bytearray]]:
         tensor = described(random)
     else:
         shape = [random.randrange(5) for _ in range(random.randrange(4))]
-        dtype = fdx.as_dtype(random.choice(NAMES[:12])).numpy
+        dtype = fdx.as_dtype(random.choice(NAMES[:12])).numpy or "uint8"  # For an old ml_dtypes.
         tensor = fdx.from_dlpack(noise(random, shape, dtype).T)
         if random.random() < 0.5:  # A legacy capsule packs what is narrower than a byte.
             tensor = fdx.from_dlpack(tensor.__dlpack__())
