@@ -12,7 +12,7 @@ from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
-    is_addressable, on_gpu, on_host, same_device,
+    is_addressable, on_gpu, on_host,
 )
 from fdx.core.stream cimport Stream, handle_here, legacy_stream, same_stream
 from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, view_of
@@ -32,10 +32,10 @@ from fdx.errors import (
     BadArgumentError, CopyRequiredError, ExchangeError, UnsupportedDeviceError,
     UnsupportedDTypeError,
 )
+from fdx.frameworks.native import Native
 
 cdef enum:
-    ACCEPTED_TRAITS = READ_ONLY | PACKED | NEGATIVE_STRIDES
-    HARMLESS_TRAITS = ACCEPTED_TRAITS | SCATTERED
+    HARMLESS_TRAITS = READ_ONLY | PACKED | NEGATIVE_STRIDES | SCATTERED
 
 cdef enum Misfit:
     FITS
@@ -49,25 +49,8 @@ cdef enum Misfit:
     UNALIGNED
 
 
-@cython.final
-cdef class Kernel(Framework):
-    """It takes what a DLTensor says without flags. Its needs are checked after the conversion."""
-
-    def __init__(self):
-        self.name = "a kernel"
-        self.accepts.dtypes = ~0
-        self.accepts.traits = ACCEPTED_TRAITS
-        self.accepts.gaps = self.accepts.host = self.accepts.gpu = self.accepts.any_label = True
-        self.accepts.host_alignment = self.accepts.gpu_alignment = 1
-
-    cdef object build(self, Tensor tensor, DLDevice device):
-        if not same_device(tensor.dl.device, device):
-            tensor = view_of(tensor)
-            tensor.dl.device = device
-        return tensor
-
-
-cdef Kernel kernel = Kernel()
+# It takes what a DLTensor says without the padded flag. Needs are checked after the conversion.
+cdef Framework kernel = Native("a kernel", READ_ONLY)
 cdef object ndarray = np.ndarray
 
 
