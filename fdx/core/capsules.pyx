@@ -10,9 +10,11 @@ from libc.string cimport strcmp
 from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
 )
+from fdx.core.description cimport describe, same_elements
 from fdx.core.export cimport Export, own_export
 from fdx.core.layout cimport COPIED, DEFERRED, DESCRIBED, NEWER_MINOR, PADDED, READ_ONLY
-from fdx.core.tensor cimport Tensor, describe, for_blind, new_tensor, same_elements
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport Tensor, for_blind
 
 from fdx.errors import MalformedTensorError, type_name
 

@@ -11,9 +11,11 @@ from fdx.abi.dlpack cimport (
     DLPackExchangeAPI, DLTensor,
 )
 from fdx.core.capsules cimport take_described_managed
+from fdx.core.description cimport describe
 from fdx.core.layout cimport COPIED, DESCRIBED, PADDED, READ_ONLY, on_gpu
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport legacy_stream
-from fdx.core.tensor cimport Tensor, describe, export_tensor, new_tensor
+from fdx.core.tensor cimport Tensor, export_tensor
 
 from fdx.core import services
 from fdx.errors import ExchangeError, HiddenMeaningError, NotAnArrayError, type_name

@@ -7,13 +7,15 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
+from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport UINT8_ROW, dtype_at
 from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, fill_row_major,
     is_dense,
 )
-from fdx.core.tensor cimport Tensor, byte_count, describe, new_tensor, stride_unit, view_of
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport Tensor, byte_count, stride_unit
 
 cnp.import_array()
 

@@ -1,5 +1,6 @@
 """Release that needs little stack, however long a chain of views grows."""
 
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.ref cimport Py_XDECREF, PyObject
 from libc.stdlib cimport free, malloc
 
@@ -24,6 +25,16 @@ cdef struct Postponed:
     void* rest
 
 
+cdef inline void run(Releaser releaser, void* resource) noexcept:
+    """A foreign deleter neither sees an exception on its way up, nor leaves one."""
+    cdef PyObject* kind
+    cdef PyObject* value
+    cdef PyObject* traceback
+    PyErr_Fetch(&kind, &value, &traceback)
+    releaser(resource)
+    PyErr_Restore(kind, value, traceback)
+
+
 cdef void release(Releaser releaser, void* resource) noexcept:
     """Run the releaser, or leave it to the outermost release on this thread."""
     cdef Releases* releases = &thread_releases
@@ -35,11 +46,11 @@ cdef void release(Releaser releaser, void* resource) noexcept:
             releases.postponed = link
             return
     releases.depth += 1
-    releaser(resource)
+    run(releaser, resource)
     while releases.depth == 1 and releases.postponed != NULL:
         link = <Postponed*>releases.postponed
         releases.postponed = link.rest
-        link.releaser(link.resource)
+        run(link.releaser, link.resource)
         free(link)
     releases.depth -= 1
 

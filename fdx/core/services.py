@@ -58,7 +58,7 @@ class FormatServices(Protocol):
 @cache
 def formats() -> FormatServices:
     """Loaded at first use, so that plain exchanges never import it."""
-    return cast("FormatServices", import_module("fdx.formats.described"))
+    return cast("FormatServices", import_module("fdx.formats.services"))
 
 
 provider: Services

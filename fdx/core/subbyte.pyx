@@ -7,10 +7,12 @@ values into one element, which halves the last axis.
 from libc.stdint cimport int64_t, uint8_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, element_bits
 from fdx.core.host cimport allocate_host, as_ndarray, blank_like
 from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, SCATTERED
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport Tensor
 
 import numpy as np
 

@@ -31,10 +31,6 @@ cdef class Tensor:
     cdef object __weakref__
 
 
-cdef Tensor new_tensor(object owner)
-cdef int describe(Tensor tensor, const DLTensor* source, uint32_t traits) except -1
-cdef Tensor view_of(Tensor tensor)
-cdef bint same_elements(Tensor a, Tensor b) noexcept
 cdef Export* export_bare(Tensor tensor, uint32_t copied, bint legacy) except NULL
 cdef Export* export_tensor(Tensor tensor, uint32_t copied, bint legacy) except NULL
 cdef object device_object(DLDevice device)

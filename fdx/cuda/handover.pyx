@@ -4,9 +4,11 @@ cimport cython
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
+from fdx.core.description cimport view_of
 from fdx.core.layout cimport LENT, on_gpu
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, legacy_stream, same_stream
-from fdx.core.tensor cimport Tensor, new_tensor, view_of
+from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
 from fdx.cuda.reaper cimport release_after, start_reaper
 from fdx.cuda.streams cimport CAPTURING, capture_state, order, reachable, wait_on_host
@@ -66,6 +68,11 @@ cdef int guard(Tensor tensor, Stream stream) except -1:
     if tensor.layout.size and have_driver():
         add_guard(tensor, stream)
     return 0
+
+
+cdef Stream own_stream(Tensor tensor):
+    """Where to work on a GPU tensor when the caller has no preference."""
+    return reachable(tensor.ready) or legacy_stream(tensor.dl.device.device_id)
 
 
 cdef Tensor hand_over(Tensor tensor, Stream stream):

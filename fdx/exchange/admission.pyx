@@ -9,13 +9,15 @@ from fdx.abi.api cimport (
     FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE, FDXNeeds,
 )
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
+from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
     is_addressable, on_gpu, on_host,
 )
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, handle_here, legacy_stream, same_stream
-from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, view_of
+from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
 from fdx.cuda.handover cimport hand_over
 from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, order, reachable
@@ -285,7 +287,7 @@ cdef int name_argument(object error, const FDXNeeds* needs) except -1:
     return 0
 
 
-cdef Stream work_stream(Tensor tensor):
+cdef Stream kernel_stream(Tensor tensor):
     """Where a kernel runs if this GPU tensor leads. Another thread's stream has no name here."""
     if tensor.ready is None or handle_here(tensor.ready) != tensor.ready.handle:
         return legacy_stream(tensor.dl.device.device_id)

@@ -11,14 +11,16 @@ from fdx.abi.api cimport (
 from fdx.abi.context cimport FDXContext
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor, kDLCPU
 from fdx.core.capsules cimport open_capsule, peek_capsule, take_managed
+from fdx.core.description cimport describe
 from fdx.core.export cimport Export, own_export
 from fdx.core.layout cimport COPIED, PADDED, READ_ONLY, Layout, on_gpu
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, handle_here, legacy_stream, new_stream
-from fdx.core.tensor cimport Tensor, describe, export_tensor, new_tensor
+from fdx.core.tensor cimport Tensor, export_tensor
 from fdx.cuda.handover cimport guard
 from fdx.cuda.streams cimport reachable
 from fdx.exchange.admission cimport (
-    admit, fits, move_to, name_argument, order_on, same_place, work_stream,
+    admit, fits, kernel_stream, move_to, name_argument, order_on, same_place,
 )
 from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.creation cimport allocate
@@ -64,7 +66,8 @@ cdef Tensor place(Tensor tensor, const FDXNeeds* needs, const FDXView* beside):
     if not on_gpu(tensor.dl.device):
         return tensor
     # On a GPU, a view's owner is always a Tensor.
-    return order_on(tensor, needs, work_stream(tensor if beside == NULL else <Tensor>beside.owner))
+    cdef Tensor leader = tensor if beside == NULL else <Tensor>beside.owner
+    return order_on(tensor, needs, kernel_stream(leader))
 
 
 cdef inline void* stream_of(Tensor tensor) noexcept:

@@ -5,12 +5,13 @@ from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
 from fdx.core.capsules cimport take_described_capsule
+from fdx.core.description cimport view_of
 from fdx.core.layout cimport (
     COPIED, DEFERRED, DESCRIBED, READ_ONLY, is_addressable, on_gpu, on_host, same_device,
 )
 from fdx.core.stream cimport Stream
 from fdx.core.subbyte cimport paired_view
-from fdx.core.tensor cimport Tensor, device_object, view_of
+from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.handover cimport hand_over, hand_to_host
 from fdx.exchange.copying cimport deliver_copy
 from fdx.exchange.dispatch cimport reader_for

@@ -1,16 +1,16 @@
 """Carrying out a route that copies."""
 
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.core.description cimport view_of
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, has_row
 from fdx.core.host cimport allocate_host, blank_like, byte_range, copy_on_host
 from fdx.core.layout cimport PACKED, PADDED, SWAPPED, is_dense, on_gpu
 from fdx.core.stream cimport Stream, legacy_stream
 from fdx.core.subbyte cimport pack, paired_view, unpack
-from fdx.core.tensor cimport Tensor, view_of
+from fdx.core.tensor cimport Tensor
 from fdx.cuda.gather cimport copy_on_gpu
-from fdx.cuda.handover cimport hand_over, hand_to_host
+from fdx.cuda.handover cimport hand_over, hand_to_host, own_stream
 from fdx.cuda.memory cimport allocate_gpu
-from fdx.cuda.streams cimport reachable
 from fdx.cuda.transfer cimport transfer
 from fdx.exchange.route cimport CONSUMER_COPIES, REPACK, Route
 from fdx.frameworks.base cimport Accepts, Framework, Request, requested_stream
@@ -62,11 +62,6 @@ cdef Tensor mirror_on_host(Tensor tensor):
     mirror.owner, mirror.ready, mirror.dl.device = block, None, HOST
     mirror.dl.data = <char*>block.dl.data - tensor.layout.low
     return mirror
-
-
-cdef Stream own_stream(Tensor tensor):
-    """Where to work on a GPU tensor when the caller has no preference."""
-    return reachable(tensor.ready) or legacy_stream(tensor.dl.device.device_id)
 
 
 cdef Tensor densify(Tensor tensor, Stream stream):

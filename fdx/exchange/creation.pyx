@@ -3,11 +3,13 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport as_dtype, has_row
 from fdx.core.host cimport allocate_host, blank_like
 from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, legacy_stream
-from fdx.core.tensor cimport Tensor, describe, device_object, new_tensor, read_device
+from fdx.core.tensor cimport Tensor, device_object, read_device
 from fdx.cuda.driver cimport current_gpu, have_driver
 from fdx.cuda.memory cimport MemoryKind, allocate_gpu, locate
 from fdx.cuda.streams cimport reachable

@@ -8,9 +8,10 @@ from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport uintptr_t
 
 from fdx.core.attachment cimport Attachment
+from fdx.core.description cimport same_elements, view_of
 from fdx.core.layout cimport DEFERRED, LISTED
 from fdx.core.stream cimport same_stream
-from fdx.core.tensor cimport Tensor, same_elements, view_of
+from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
 from fdx.cuda.streams cimport order
 from fdx.exchange.convert cimport start_request

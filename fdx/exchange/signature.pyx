@@ -17,7 +17,7 @@ from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.streams cimport read_stream
 from fdx.exchange.admission cimport (
-    admit, move_to, name_argument, order_on, same_dtype, same_place, work_stream,
+    admit, kernel_stream, move_to, name_argument, order_on, same_dtype, same_place,
 )
 
 from functools import partial
@@ -363,7 +363,7 @@ cdef int bring_together(Signature self, PyObject** tensors, object wanted_stream
     cdef Stream stream = None
     if on_gpu(device):
         stream = (
-            work_stream(tensor) if wanted_stream is None
+            kernel_stream(tensor) if wanted_stream is None
             else read_stream(wanted_stream, device.device_id)
         )
     elif wanted_stream is not None:

@@ -1,4 +1,4 @@
-"""Rules V7 and V16: axes with a live length. described.pyx evaluates them, under V14 and V17."""
+"""Rules V7 and V16: axes with a live length. binding.pyx evaluates them, under V14 and V17."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -3,12 +3,14 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLTensor
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport as_dtype
 from fdx.core.host cimport ALIGNMENT, byte_range
 from fdx.core.layout cimport (
     DESCRIBED, MAX_AXES, PADDED, READ_ONLY, SCATTERED, axes_tuple, is_addressable, read_axes,
 )
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport Tensor
 
 from fdx.errors import BadArgumentError, UnsupportedDeviceError, UnsupportedDTypeError
 from fdx.exchange.calls import from_dlpack

@@ -4,12 +4,12 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport read_numpy_dtype
-from fdx.core.layout cimport (
-    BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes,
-)
+from fdx.core.layout cimport BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.tensor cimport Tensor
 from fdx.cuda cimport driver
 from fdx.cuda.streams cimport read_stream
 

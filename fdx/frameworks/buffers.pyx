@@ -10,8 +10,10 @@ from libc.string cimport strchr, strcmp
 from fdx.abi.dlpack cimport (
     DLDataType, DLDevice, DLTensor, kDLBool, kDLComplex, kDLCPU, kDLCUDA, kDLFloat, kDLInt, kDLUInt,
 )
+from fdx.core.description cimport describe
 from fdx.core.layout cimport BYTE_STRIDES, READ_ONLY, SWAPPED
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
 from fdx.cuda.memory cimport PAGEABLE, MemoryKind, locate
 from fdx.cuda.streams cimport read_stream

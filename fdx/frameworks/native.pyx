@@ -3,10 +3,11 @@
 cimport cython
 
 from fdx.abi.dlpack cimport DLDevice
+from fdx.core.description cimport view_of
 from fdx.core.layout cimport (
     COPIED, DESCRIBED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, same_device,
 )
-from fdx.core.tensor cimport Tensor, for_blind, view_of
+from fdx.core.tensor cimport Tensor, for_blind
 from fdx.frameworks.base cimport Framework, Request
 from fdx.frameworks.dlpack cimport order_through_producer
 

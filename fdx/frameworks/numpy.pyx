@@ -10,7 +10,8 @@ from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
     BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
 )
-from fdx.core.tensor cimport INLINE_AXES, Tensor, new_tensor
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.tensor cimport INLINE_AXES, Tensor
 from fdx.frameworks.base cimport Framework, Reader, Request, describe_in_bytes
 
 import numpy as np

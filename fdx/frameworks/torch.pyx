@@ -6,11 +6,12 @@ from libc.stdint cimport uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU, kDLCUDA
 from fdx.core.capsules cimport take_capsule
+from fdx.core.description cimport view_of
 from fdx.core.dtypes cimport UINT8_ROW, DType, as_dtype, dtype_at, rows_named
 from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport COPIED, axes_tuple, is_addressable
 from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
-from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device, view_of
+from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device
 from fdx.frameworks cimport torch_constructors as constructors
 from fdx.frameworks cimport torch_internals as internals
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, IF_NEEDED, Framework, Request, defer

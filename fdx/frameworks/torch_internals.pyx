@@ -11,9 +11,11 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport element_bytes
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport fetch_add
-from fdx.core.tensor cimport Tensor, describe, new_tensor
+from fdx.core.tensor cimport Tensor
 
 import sys
 

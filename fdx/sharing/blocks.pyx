@@ -1,19 +1,21 @@
 """A plain tensor as a block of bytes and an outline, and the checked way back."""
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint8_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND, FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.attachment cimport Attachment, amend
+from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport UINT8_ROW, as_dtype, dtype_at, dtype_of, element_bits
 from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.host cimport blank_like, byte_range
 from fdx.core.layout cimport (
     MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, on_gpu, read_axes,
 )
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
-from fdx.core.tensor cimport Tensor, describe, new_tensor, read_device, view_of
+from fdx.core.tensor cimport Tensor, read_device
 from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
 from fdx.cuda.gather cimport copy_on_gpu
 from fdx.cuda.handover cimport guard, hand_over

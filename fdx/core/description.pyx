@@ -1,0 +1,110 @@
+"""Filling in Tensors: from a DLTensor, which is checked, or from another Tensor."""
+
+from cpython.mem cimport PyMem_Malloc
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
+
+from fdx.abi.dlpack cimport DLTensor
+from fdx.core.dtypes cimport element_bytes
+from fdx.core.layout cimport (
+    BYTE_STRIDES, LENT, LISTED, PADDED, SWAPPED, explain_faults, fill_row_major, inspect_layout,
+    is_addressable, same_device,
+)
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.portable cimport mul_overflows
+from fdx.core.tensor cimport INLINE_AXES, Tensor
+
+from fdx.errors import MalformedTensorError
+
+
+cdef int describe(Tensor tensor, const DLTensor* source, uint32_t traits) except -1:
+    """Check `source`, and copy it into a new Tensor. This is the only way in."""
+    cdef uint32_t faults = inspect_layout(source, traits, &tensor.layout)
+    if faults:
+        raise malformed(source, faults)
+    copy_description(tensor, source)
+    if is_addressable(source.device):
+        tensor.dl.data = <void*>(<uintptr_t>source.data + source.byte_offset)
+        tensor.dl.byte_offset = 0
+    if source.strides == NULL or tensor.layout.size == 0:
+        fill_row_major(source.ndim, tensor.dl.shape, tensor.dl.strides)
+        tensor.layout.traits &= ~BYTE_STRIDES
+    else:
+        copy_strides(tensor, source.strides)
+    return 0
+
+
+cdef object malformed(const DLTensor* source, uint32_t faults):
+    _, field, value, requirement = explain_faults(source, faults)[0]
+    return MalformedTensorError(f"malformed tensor: {field} is {value}; {requirement}")
+
+
+cdef inline int copy_description(Tensor tensor, const DLTensor* source) except -1:
+    """Copy everything but the values of the strides."""
+    cdef int axis, ndim = source.ndim
+    cdef int64_t* axes = tensor.axes
+    if ndim > INLINE_AXES:
+        axes = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
+        if axes == NULL:
+            raise MemoryError()
+    tensor.dl = source[0]
+    tensor.dl.shape, tensor.dl.strides = axes, axes + ndim
+    for axis in range(ndim):
+        axes[axis] = source.shape[axis]
+    return 0
+
+
+cdef inline void copy_strides(Tensor tensor, const int64_t* strides) noexcept:
+    """Count in elements if possible, and tame the strides that no index ever multiplies."""
+    cdef int64_t itemsize = element_bytes(tensor.dl.dtype), ragged = 0, stride, unused
+    cdef const int64_t* shape = tensor.dl.shape
+    cdef int64_t* out = tensor.dl.strides
+    cdef int axis, shift = 0, ndim = tensor.dl.ndim
+    if tensor.layout.traits & BYTE_STRIDES:
+        # Byte strides come only with NumPy's dtypes, whose sizes are powers of two.
+        for axis in range(ndim):
+            ragged |= strides[axis] if shape[axis] > 1 else 0
+        if not ragged & (itemsize - 1):
+            tensor.layout.traits &= ~BYTE_STRIDES
+            shift = (itemsize >= 2) + (itemsize >= 4) + (itemsize >= 8) + (itemsize >= 16)
+    for axis in range(ndim):
+        stride = strides[axis] >> shift
+        if shape[axis] == 1 and (stride < 0 or mul_overflows(stride, itemsize, &unused)):
+            stride = 1
+        out[axis] = stride
+
+
+cdef Tensor view_of(Tensor tensor):
+    """A second Tensor for the same elements, which the caller may still adjust."""
+    cdef Tensor view = new_tensor(tensor)
+    cdef int axis
+    copy_description(view, &tensor.dl)
+    for axis in range(tensor.dl.ndim):
+        view.dl.strides[axis] = tensor.dl.strides[axis]
+    view.layout = tensor.layout
+    view.layout.traits &= ~(LENT | LISTED)
+    view.attached = tensor.attached
+    view.ready = tensor.ready
+    view.producer = tensor.producer
+    return view
+
+
+cdef bint same_elements(Tensor a, Tensor b) noexcept:
+    """Pinned and managed memory changes its label on the way, so only the address counts there."""
+    cdef int axis
+    if (
+        a.dl.data != b.dl.data and a.layout.size  # An empty tensor is exported with no address.
+        or a.dl.byte_offset != b.dl.byte_offset or a.dl.ndim != b.dl.ndim
+        or a.layout.row != b.layout.row or a.dl.dtype.code != b.dl.dtype.code
+        or a.dl.dtype.bits != b.dl.dtype.bits or a.dl.dtype.lanes != b.dl.dtype.lanes
+        or (a.layout.traits ^ b.layout.traits) & (PADDED | BYTE_STRIDES | SWAPPED)
+    ):
+        return False
+    if not same_device(a.dl.device, b.dl.device):
+        if not (is_addressable(a.dl.device) and is_addressable(b.dl.device)):
+            return False
+    for axis in range(a.dl.ndim):
+        if a.dl.shape[axis] != b.dl.shape[axis]:
+            return False
+        if a.dl.shape[axis] > 1 and a.dl.strides[axis] != b.dl.strides[axis]:
+            return False
+    return True

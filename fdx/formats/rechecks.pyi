@@ -1,0 +1,3 @@
+from fdx.formats.errors import ValidationError
+
+def findings(x: object, /) -> list[ValidationError]: ...

@@ -1,0 +1,3 @@
+from fdx.core.tensor import Tensor
+
+def decode(tensor: Tensor, dtype: object) -> Tensor: ...
