@@ -15,9 +15,12 @@ HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root)
 FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"]
 # On ARM, compilers fuse a * b + c by default, which would change decoded values.
 FLAGS += ["-ffp-contract=off"]
+FLAGS += ["-include", "fdx/core/whole_increments.h"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
-LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx"}
+LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx", "fdx/frameworks/torch_lazy.pyx"}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
+# fdx works without these, so a C compiler is enough.
+CPP_MODULES = {"fdx/frameworks/torch_constructors.pyx"}
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -62,6 +65,7 @@ def extension(source: Path) -> Extension:
         ],
         extra_compile_args=[] if os.name == "nt" else flags,
         depends=HEADERS,
+        optional=source.as_posix() in CPP_MODULES,
     )
 
 

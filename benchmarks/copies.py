@@ -1,5 +1,6 @@
 """Conversions that must copy on the host, against NumPy's copy and the framework's own import."""
 
+from math import isqrt
 from typing import Any
 
 import jax
@@ -34,11 +35,16 @@ def floats(count: int, dtype: str = "f4") -> Any:
     return np.ones(count, dtype).reshape(16, -1)
 
 
+def square(count: int) -> Any:
+    return floats(count).reshape(isqrt(count), -1)[::-1].T
+
+
 CASES: dict[str, tuple[Any, Call, Call]] = {
     "Read-only to torch": (lambda n: read_only(floats(n)), fdx.to_torch, via_copy),
     "Reversed rows to torch": (lambda n: floats(n)[::-1], fdx.to_torch, via_copy),
     "Reversed columns to torch": (lambda n: floats(n)[:, ::-1], fdx.to_torch, via_copy),
     "Reversed and transposed to torch": (lambda n: floats(n)[::-1].T, fdx.to_torch, via_copy),
+    "A reversed square, transposed, to torch": (square, fdx.to_torch, via_copy),
     "BGR bytes to torch": (
         lambda n: np.ones((n * 4 // 3, 3), "u1")[:, ::-1],
         fdx.to_torch,

@@ -1,5 +1,9 @@
-"""Copies between pageable host memory and the GPU, against the faster of torch and CuPy."""
+"""Copies between pageable host memory and the GPU, against the faster of torch and CuPy.
 
+With --busy, each batch starts while torch's threads still spin on every core.
+"""
+
+import sys
 from time import sleep
 from typing import Any
 
@@ -13,6 +17,8 @@ import fdx
 SIZES = {"1 KiB": 10, "32 KiB": 15, "256 KiB": 18, "1 MiB": 20, "4 MiB": 22, "16 MiB": 24}
 SIZES |= {"256 MiB": 28, "2 GiB": 31}
 REST_SECONDS = 0.03  # torch's threads spin on every core for a while after its turn.
+BUSY = "--busy" in sys.argv
+WORK = torch.ones(1 << 22)
 
 
 def compare(nbytes: int, source: Any, *calls: Call) -> str:
@@ -20,11 +26,13 @@ def compare(nbytes: int, source: Any, *calls: Call) -> str:
     batch = [source] * max(1, min(100, (32 << 20) // nbytes))
     rounds = 3 if nbytes > 1 << 26 else 9
 
-    def after_a_rest() -> list[Any]:
+    def prepared() -> list[Any]:
         sleep(REST_SECONDS)
+        if BUSY:
+            WORK.neg_()
         return batch
 
-    ours, *peers = race(calls, after_a_rest, rounds, torch.cuda.synchronize)
+    ours, *peers = race(calls, prepared, rounds, torch.cuda.synchronize)
     speed = f", {nbytes / ours:.0f} GB/s" if nbytes >= 1 << 24 else ""
     return f"{min(peers) / ours:.1f}x ({duration(ours)}{speed})"
 

@@ -3,21 +3,48 @@
 from cpython.mem cimport PyMem_Malloc
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 
-from fdx.abi.dlpack cimport DLTensor
-from fdx.core.dtypes cimport element_bytes
+from fdx.abi.dlpack cimport DLTensor, kDLCPU, kDLCUDA
+from fdx.core.dtypes cimport element_bits, element_bytes, find_row
 from fdx.core.layout cimport (
-    BYTE_STRIDES, LENT, LISTED, PADDED, SWAPPED, explain_faults, fill_row_major, inspect_layout,
-    is_addressable, same_device,
+    BYTE_STRIDES, INLINE_AXES, LENT, LISTED, PADDED, SWAPPED, explain_faults, fill_row_major,
+    inspect_layout, is_addressable, outline_modest, same_device,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport mul_overflows
-from fdx.core.tensor cimport INLINE_AXES, Tensor
+from fdx.core.tensor cimport Tensor
 
 from fdx.errors import MalformedTensorError
 
 
 cdef int describe(Tensor tensor, const DLTensor* source, uint32_t traits) except -1:
     """Check `source`, and copy it into a new Tensor. This is the only way in."""
+    if not describe_modest(tensor, source, traits):
+        describe_any(tensor, source, traits)
+    return 0
+
+
+cdef inline bint describe_modest(Tensor tensor, const DLTensor* source, uint32_t traits) noexcept:
+    cdef int row = find_row(source.dtype), bits = source.dtype.bits
+    cdef int shift = (bits >= 16) + (bits >= 32) + (bits >= 64) + (bits >= 128)
+    if (
+        row < 0 or element_bits(source.dtype) != 8 << shift or bits < 8 or source.byte_offset
+        or source.shape == NULL or source.strides == NULL
+        or source.device.device_type not in (kDLCPU, kDLCUDA) or source.device.device_id < 0
+        or not outline_modest(
+            source.data, source.ndim, source.shape, source.strides,
+            shift if traits & BYTE_STRIDES else 0, shift, tensor.axes, &tensor.layout,
+        )
+    ):
+        return False
+    tensor.dl.data, tensor.dl.device, tensor.dl.ndim = source.data, source.device, source.ndim
+    tensor.dl.dtype, tensor.dl.byte_offset = source.dtype, 0
+    tensor.dl.shape, tensor.dl.strides = tensor.axes, tensor.axes + source.ndim
+    tensor.layout.traits |= traits & ~(PADDED | BYTE_STRIDES)
+    tensor.layout.row = row
+    return True
+
+
+cdef int describe_any(Tensor tensor, const DLTensor* source, uint32_t traits) except -1:
     cdef uint32_t faults = inspect_layout(source, traits, &tensor.layout)
     if faults:
         raise malformed(source, faults)

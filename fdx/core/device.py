@@ -35,6 +35,8 @@ class DeviceType(IntEnum):
     TRN = 18
 
 
+HOST_TYPES = (DeviceType.CPU.value, DeviceType.CUDA_HOST.value)
+GPU_TYPES = (DeviceType.CUDA.value, DeviceType.CUDA_MANAGED.value)
 _NAMES = {kind.value: kind.name.lower() for kind in DeviceType}
 _TYPES = {name: code for code, name in _NAMES.items()} | {"gpu": DeviceType.CUDA.value}
 

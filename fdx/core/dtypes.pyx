@@ -96,12 +96,12 @@ cdef int add_row(str name, int code, int bits, int lanes=1) except -1:
     return 0
 
 
-INTEGER_NAMES = tuple([f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)])
+INTEGER_NAMES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 NUMPY_NAMES = ("bool", *INTEGER_NAMES, "float16", "float32", "float64", "complex64", "complex128")
-FLOAT8_NAMES = tuple([
+FLOAT8_NAMES = tuple(
     f"float8_{form}"  # In the order of their DLPack codes.
     for form in "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu".split()
-])
+)
 SUBBYTE_NAMES = (
     "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn",
     "int1", "int2", "int4", "uint1", "uint2", "uint4",
@@ -233,8 +233,9 @@ cpdef DType as_dtype(object value):
     """The DType for a name in any case, or for any framework's dtype."""
     if type(value) is DType:
         return value
-    if type(value) is str and value in by_name:
-        return by_name[value]
+    known = by_name.get(value) if type(value) is str else None
+    if known is not None:
+        return <DType>known
     if isinstance(value, str) or type(value).__module__ == "torch":
         return parse_name(str(value))
     return parse_with_numpy(value)

@@ -20,4 +20,5 @@ cdef struct Gather:
 
 cdef void plan_gather(Gather* plan, Tensor source, bint aligned) noexcept
 cdef void gather_bytes(const Gather* plan, char* out, int64_t start, int64_t length) noexcept nogil
+cdef int tile_axis(const Gather* plan) noexcept nogil
 cdef void gather_all(const Gather* plan, char* out) noexcept

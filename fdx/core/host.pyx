@@ -10,6 +10,7 @@ from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
 from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport UINT8_ROW, dtype_at
 from fdx.core.gather cimport Gather, gather_all, plan_gather
+from fdx.core.large_blocks cimport take_block
 from fdx.core.layout cimport (
     COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, fill_row_major,
     is_dense,
@@ -83,17 +84,15 @@ cdef void free_block(void* block) noexcept:
 
 
 cdef int allocate_host(Tensor blank) except -1:
-    """Large blocks come from NumPy, which asks for huge pages."""
-    cdef cnp.npy_intp length = min(byte_count(blank), <int64_t>1 << 62) + ALIGNMENT - 1
+    cdef int64_t length = min(byte_count(blank), <int64_t>1 << 62) + ALIGNMENT - 1
     cdef uintptr_t start
     if length < LARGE_BLOCK:
         start = <uintptr_t>PyMem_Malloc(length)
         if start == 0:
             raise MemoryError()
-        blank.releaser, blank.resource = free_block, <void*>start
+        blank.releaser, blank.resource, blank.releases_directly = free_block, <void*>start, True
     else:
-        blank.owner = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
-        start = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>blank.owner)
+        start = <uintptr_t>take_block(blank, length)
     blank.dl.data = <void*>(start + -start % ALIGNMENT)
     return 0
 

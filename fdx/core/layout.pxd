@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport (
     DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged,
@@ -7,6 +7,8 @@ from fdx.abi.dlpack cimport (
 
 cdef enum:
     MAX_AXES = 64
+    INLINE_AXES = 6  # A Tensor holds this many without a second allocation.
+    MODEST_BITS = 27  # INLINE_AXES products of two such numbers, times 16 bytes, fit in 61 bits.
 
 # What is true of a tensor beyond its DLTensor. The first three equal DLPack's flags.
 cdef enum Trait:
@@ -69,3 +71,30 @@ cdef inline bint is_addressable(DLDevice device) noexcept nogil:
 
 cdef inline bint same_device(DLDevice a, DLDevice b) noexcept nogil:
     return a.device_type == b.device_type and a.device_id == b.device_id
+
+
+cdef inline bint outline_modest(
+    void* data, int ndim, const int64_t* shape, const int64_t* strides, int stride_shift,
+    int item_shift, int64_t* axes, Layout* out,
+) noexcept nogil:
+    """Most tensors are too small to have a fault. Then one pass copies the axes and fills `out`.
+
+    An element has 1 << item_shift bytes, and a stride of 1 << stride_shift is one element.
+    """
+    cdef uint64_t count = 1, reach = 0, bits = 0, ragged = 0, misfit = 0, last, stride
+    cdef int axis
+    if <unsigned>ndim > INLINE_AXES or (<uintptr_t>data - 1) >> 62:
+        return False
+    for axis in range(ndim - 1, -1, -1):
+        last, stride = <uint64_t>shape[axis] - 1, <uint64_t>strides[axis] >> stride_shift
+        axes[axis], axes[ndim + axis] = last + 1, stride
+        ragged |= strides[axis]
+        misfit |= stride ^ count if last else 0
+        reach += last * stride
+        count *= last + 1
+        bits |= last | stride | count
+    if bits >> MODEST_BITS or ragged & ((1 << stride_shift) - 1):
+        return False
+    out.size, out.low, out.high = count, 0, (reach + 1) << item_shift
+    out.traits = SCATTERED if misfit else 0
+    return True

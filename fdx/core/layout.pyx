@@ -149,7 +149,11 @@ cdef list explain_faults(const DLTensor* tensor, uint32_t faults):
          f"with shape {shape} and strides {strides} the address overflows: "
          "every element must lie in the address space"),
     )
-    return [rule[1:] for rule in rules if faults & <uint32_t>rule[0]]
+    found = []
+    for rule in rules:
+        if faults & <uint32_t>rule[0]:
+            found.append(rule[1:])
+    return found
 
 
 cdef bint is_dense(const DLTensor* tensor, const Layout* layout) noexcept nogil:

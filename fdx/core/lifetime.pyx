@@ -66,8 +66,11 @@ cdef void free_tensor(PyObject* pointer) noexcept:
     if (<Tensor>pointer).dl.shape != (<Tensor>pointer).axes:
         PyMem_Free((<Tensor>pointer).dl.shape)
     if (<Tensor>pointer).releaser != NULL:
-        release((<Tensor>pointer).releaser, (<Tensor>pointer).resource)
-        (<Tensor>pointer).releaser = NULL
+        if (<Tensor>pointer).releases_directly:
+            (<Tensor>pointer).releaser((<Tensor>pointer).resource)
+        else:
+            release((<Tensor>pointer).releaser, (<Tensor>pointer).resource)
+    (<Tensor>pointer).releaser, (<Tensor>pointer).releases_directly = NULL, False
     cdef void* owner = <void*>(<Tensor>pointer).owner
     if reference_count(<PyObject*>owner) == 1:
         Py_INCREF(<object>owner)

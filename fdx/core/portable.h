@@ -12,6 +12,8 @@
 #define fdx_swap32 _byteswap_ulong
 #define fdx_swap64 _byteswap_uint64
 #define fdx_fetch_add(place, n) _InterlockedExchangeAdd64((volatile __int64 *)(place), (n))
+#define fdx_exchange(place, n) _InterlockedExchange64((volatile __int64 *)(place), (n))
+#define fdx_load_shared(place) fdx_fetch_add((place), 0)
 static inline int fdx_mul_overflows(int64_t a, int64_t b, int64_t *out) {
   *out = (int64_t)((uint64_t)a * (uint64_t)b);
   return __mulh(a, b) != (*out >> 63);
@@ -26,22 +28,28 @@ static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
 #define fdx_swap32 __builtin_bswap32
 #define fdx_swap64 __builtin_bswap64
 #define fdx_fetch_add(place, n) __atomic_fetch_add((place), (n), __ATOMIC_ACQ_REL)
+#define fdx_exchange(place, n) __atomic_exchange_n((place), (n), __ATOMIC_ACQ_REL)
+#define fdx_load_shared(place) __atomic_load_n((place), __ATOMIC_ACQUIRE)
 #define fdx_mul_overflows(a, b, out) __builtin_mul_overflow((int64_t)(a), (int64_t)(b), (out))
 #define fdx_add_overflows(a, b, out) __builtin_add_overflow((int64_t)(a), (int64_t)(b), (out))
 #endif
 
-#ifdef _WIN32
-__declspec(dllimport) int __stdcall SwitchToThread(void);
-#define fdx_yield SwitchToThread
+/* One turn of a busy wait. Yielding instead would give a spinning neighbour a whole time slice. */
+#if defined(_MSC_VER) && !defined(__clang__) && defined(_M_X64)
+#define fdx_pause _mm_pause
+#elif defined(__x86_64__)
+#define fdx_pause __builtin_ia32_pause
+#elif defined(__aarch64__)
+#define fdx_pause() __asm__ __volatile__("isb")
 #else
-#include <sched.h>
-#define fdx_yield sched_yield
+#define fdx_pause() ((void)0)
 #endif
 
 /* Linux often wakes a thread on the waker's core, where it waits for milliseconds. Let `thread`
  * run wherever the caller may, except here. `*avoided` remembers the core, to spare the calls. */
 #ifdef __linux__
 #include <pthread.h>
+#include <sched.h>
 static inline void fdx_keep_off_this_core(unsigned long thread, int *avoided) {
   cpu_set_t cores;
   int here = sched_getcpu();

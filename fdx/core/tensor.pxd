@@ -5,13 +5,9 @@ from fdx.abi.dlpack cimport DLDevice, DLTensor
 from fdx.core.attachment cimport Attachment
 from fdx.core.dtypes cimport element_bits, element_bytes
 from fdx.core.export cimport Export
-from fdx.core.layout cimport BYTE_STRIDES, DESCRIBED, PACKED, Layout
+from fdx.core.layout cimport BYTE_STRIDES, DESCRIBED, INLINE_AXES, PACKED, Layout
 from fdx.core.release cimport Releaser
 from fdx.core.stream cimport Stream
-
-
-cdef enum:
-    INLINE_AXES = 6
 
 
 @cython.final
@@ -22,6 +18,7 @@ cdef class Tensor:
     cdef object owner
     cdef Releaser releaser
     cdef void* resource
+    cdef bint releases_directly  # The releaser itself calls release() before any foreign code.
     # Where the data is ready. None on the host: now. None on a GPU: unknown.
     cdef Stream ready
     # With DEFERRED, a Deferred. On a device that fdx cannot drive, the array that it came from.

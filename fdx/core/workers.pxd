@@ -1,4 +1,4 @@
-ctypedef void (*Work)(void* job, int worker) noexcept nogil
+ctypedef void (*Work)(void* job) noexcept nogil
 
 cdef int max_workers
 

@@ -1,15 +1,17 @@
 """The threads that share large copies.
 
 They are native threads that need no GIL. A caller starts work at once and never waits for a
-thread to wake, so a job that is too small for them loses next to nothing.
+thread to wake, so a job that is too small for them loses next to nothing. Within a job no thread
+blocks, since on a busy machine it would then wait for a core, and the caller for it.
 """
 
 from cpython.pythread cimport (
     NOWAIT_LOCK, WAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock,
     PyThread_type_lock,
 )
+from libc.stdint cimport int64_t
 
-from fdx.core.portable cimport keep_off_this_core, yield_core
+from fdx.core.portable cimport exchange, fetch_add, keep_off_this_core, load_shared, pause
 
 import os
 
@@ -17,24 +19,27 @@ import os
 cdef extern from "pythread.h" nogil:
     const unsigned long PYTHREAD_INVALID_THREAD_ID
     unsigned long PyThread_start_new_thread(void (*run)(void*) noexcept nogil, void* argument)
+    int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int flag)
 
 cdef enum:
     MOST_WORKERS = 16
-    SPINS = 10000  # Each of these is about 0.2 ms.
-    YIELDS = 500
+    SPINS = 4000  # About 0.1 to 0.2 ms.
+    NAP_MICROSECONDS = 50
+    WAKES_EACH = 2  # A wake costs the waker several microseconds, so the woken wake the rest.
+    # The fields of Pool.state, from the lowest: threads inside, threads wanted, the job's number.
+    ONE_WANTED = 1 << 8
+    ONE_JOB = 1 << 16
 
 cdef struct Pool:
     PyThread_type_lock in_use  # Held by the one caller that the pool serves.
+    PyThread_type_lock never  # Always held, to nap on.
+    PyThread_type_lock alarms[MOST_WORKERS]
     unsigned long threads[MOST_WORKERS]
     int avoided_cores[MOST_WORKERS]
-    PyThread_type_lock finished  # Released by the last worker to leave a closed job.
-    PyThread_type_lock alarms[MOST_WORKERS]
-    PyThread_type_lock mutex  # Guards the rest.
-    bint asleep[MOST_WORKERS]
+    int64_t asleep[MOST_WORKERS]
     Work work
     void* job
-    int wanted  # 0 once the job is closed.
-    int active
+    int64_t state
 
 cdef Pool pool
 
@@ -54,8 +59,7 @@ cdef PyThread_type_lock new_lock(bint held) except NULL:
 def reset_pool():
     """A forked child has none of its parent's threads, and their locks may be held."""
     cdef int worker
-    pool.in_use, pool.mutex, pool.finished = new_lock(False), new_lock(False), new_lock(True)
-    pool.wanted = pool.active = 0
+    pool.in_use, pool.never, pool.state = new_lock(False), new_lock(True), 0
     for worker in range(MOST_WORKERS):
         pool.alarms[worker] = new_lock(True)
         pool.threads[worker], pool.avoided_cores[worker] = PYTHREAD_INVALID_THREAD_ID, -1
@@ -67,74 +71,81 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_pool)
 
 
-cdef void wait_for(PyThread_type_lock lock, bint politely) noexcept nogil:
-    """The last chunk of a job, or the next job, often comes sooner than a sleeper could wake."""
-    for _ in range(YIELDS if politely else SPINS):
-        if PyThread_acquire_lock(lock, NOWAIT_LOCK):
+cdef inline int wanted(int64_t state) noexcept nogil:
+    return state % ONE_JOB // ONE_WANTED
+
+
+cdef void wake_some(int workers) noexcept nogil:
+    cdef int worker, woken = 0
+    for worker in range(1, workers):
+        if load_shared(&pool.asleep[worker]) and exchange(&pool.asleep[worker], False):
+            PyThread_release_lock(pool.alarms[worker])
+            woken += 1
+            if woken == WAKES_EACH:
+                return
+
+
+cdef void await_job(int worker, int64_t served) noexcept nogil:
+    """The next job often comes sooner than a sleeper could wake."""
+    cdef int64_t state
+    for _ in range(SPINS):
+        state = load_shared(&pool.state)
+        if state // ONE_JOB != served and worker < wanted(state):
             return
-        if politely:
-            yield_core()
-    PyThread_acquire_lock(lock, WAIT_LOCK)
+        pause()
+    exchange(&pool.asleep[worker], True)
+    PyThread_acquire_lock(pool.alarms[worker], WAIT_LOCK)
 
 
-cdef void wake(int worker) noexcept nogil:
-    PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
-    cdef bint ring = pool.asleep[worker]
-    pool.asleep[worker] = False
-    PyThread_release_lock(pool.mutex)
+cdef void serve(void* argument) noexcept nogil:
+    cdef int worker = <size_t>argument
+    cdef int64_t state, served = 0
+    while True:
+        await_job(worker, served)
+        wake_some(wanted(load_shared(&pool.state)))
+        state = fetch_add(&pool.state, 1)
+        if state // ONE_JOB != served and worker < wanted(state):
+            served = state // ONE_JOB
+            pool.work(pool.job)
+        fetch_add(&pool.state, -1)
+
+
+cdef void prepare(int worker) noexcept nogil:
     if pool.threads[worker] == PYTHREAD_INVALID_THREAD_ID:
         with gil:  # It reads the interpreter's settings.
             pool.threads[worker] = PyThread_start_new_thread(serve, <void*><size_t>worker)
     if pool.threads[worker] != PYTHREAD_INVALID_THREAD_ID:
         keep_off_this_core(pool.threads[worker], &pool.avoided_cores[worker])
-    if ring:
-        PyThread_release_lock(pool.alarms[worker])
-
-
-cdef void serve(void* argument) noexcept nogil:
-    cdef int worker = <size_t>argument
-    cdef bint join, served = False
-    while True:
-        PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
-        pool.active -= served
-        if served and pool.active == 0 and pool.wanted == 0:
-            PyThread_release_lock(pool.finished)
-        join = not served and worker < pool.wanted
-        pool.active += join
-        pool.asleep[worker] = not join
-        PyThread_release_lock(pool.mutex)
-        if join:
-            pool.work(pool.job, worker)
-        else:
-            wait_for(pool.alarms[worker], True)
-        served = join
 
 
 cdef void run_shared(Work work, void* job, int workers) noexcept nogil:
-    """Run `work` here, as worker 0, and on idle threads. Each run takes pieces until none is left.
+    """Run `work` here and on idle threads. Each run takes pieces until none is left.
 
     Call without the GIL.
     """
-    cdef bint busy
+    cdef int64_t spins = 0
     cdef int worker
-    if min(workers, max_workers) < 2 or not PyThread_acquire_lock(pool.in_use, NOWAIT_LOCK):
-        work(job, 0)
+    workers = min(workers, max_workers)
+    if workers < 2 or not PyThread_acquire_lock(pool.in_use, NOWAIT_LOCK):
+        work(job)
         return
-    PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
-    pool.work, pool.job, pool.wanted = work, job, min(workers, max_workers)
-    PyThread_release_lock(pool.mutex)
-    for worker in range(1, pool.wanted):
-        wake(worker)
-    work(job, 0)
-    PyThread_acquire_lock(pool.mutex, WAIT_LOCK)
-    pool.wanted, busy = 0, pool.active > 0
-    PyThread_release_lock(pool.mutex)
-    if busy:
-        wait_for(pool.finished, False)
+    pool.work, pool.job = work, job
+    fetch_add(&pool.state, ONE_JOB + workers * ONE_WANTED)
+    for worker in range(1, workers):
+        prepare(worker)
+    wake_some(workers)
+    work(job)
+    fetch_add(&pool.state, -workers * ONE_WANTED)
+    while load_shared(&pool.state) % ONE_WANTED:
+        spins += 1
+        if spins < 4 * SPINS:
+            pause()
+        else:
+            PyThread_acquire_lock_timed(pool.never, NAP_MICROSECONDS, 0)
     PyThread_release_lock(pool.in_use)
 
 
-cdef void call_python(void* job, int _worker) noexcept with gil:
+cdef void call_python(void* job) noexcept with gil:
     work, errors = <tuple>job
     try:
         work()

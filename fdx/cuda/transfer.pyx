@@ -1,22 +1,22 @@
 """Copies between the host and a GPU, through pinned buffers and on several threads.
 
-The bus moves pinned memory several times faster than one thread can fill it, so each thread takes
-a lane of two buffers, and fills one while the other travels.
+The bus moves pinned memory several times faster than one thread can fill it. So a transfer goes in
+rounds: the threads fill or empty one set of buffers while the other set travels. Only the caller
+talks to the driver, on whose lock the threads would otherwise sleep.
 """
 
 cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from fdx.core.gather cimport Gather, gather_bytes, plan_gather
+from fdx.core.gather cimport Gather, gather_bytes, plan_gather, tile_axis
+from fdx.core.host cimport copy_on_host
 from fdx.core.layout cimport SWAPPED, is_dense, on_gpu
 from fdx.core.portable cimport fetch_add
-from fdx.core.stream cimport LEGACY_STREAM, PER_THREAD_STREAM, Stream, handle_here
+from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
-from fdx.core.workers cimport max_workers, run_shared
-from fdx.cuda.driver cimport (
-    Gpu, Handle, Scope, api, check, enter, enter_nogil, gpu_at, leave, take_event,
-)
+from fdx.core.workers cimport run_shared
+from fdx.cuda.driver cimport Gpu, Handle, Scope, api, check, enter, gpu_at, leave, take_event
 from fdx.cuda.memory cimport PINNED, memory_kind
 from fdx.cuda.streams cimport refuse_in_capture, wait_on_host
 
@@ -28,16 +28,26 @@ cdef enum:
     BUFFER_BYTES = 4 << 20
     MAX_LANES = 16  # With two buffers each, 128 MiB.
     PORTABLE = 1  # Pinned for every GPU.
-    MIN_CHUNK = 1 << 19  # A smaller one spends more time in the driver than in memcpy.
-    # More lanes and whole buffers take longer to get going, and pay off only in a huge transfer.
-    FEW_LANES = 8
-    HUGE_UPLOAD = 1 << 30
-    HUGE_DOWNLOAD = 1 << 27  # Sooner, since a new array's page faults dominate.
+    ALWAYS_STAGED = 1 << 19  # Below this, waiting for a direct copy takes longer.
+    LANES_EACH = 8
+    BYTES_PER_LANE = 32 << 20
+    ROUNDS = 4  # At least this many, so that most of the copying overlaps the bus.
+    MIN_ROUND = 1 << 19  # A smaller one spends more time in the driver than it saves.
+    MIN_PIECE = 1 << 15
+    MAX_PIECE = 1 << 18
+    # A few threads pay off early, and more only in a long transfer.
+    FEW_WORKERS = 6
+    BYTES_PER_EARLY_WORKER = 1 << 17
+    BYTES_PER_LATE_WORKER = 4 << 20
+    STRIDED_EFFORT = 4
+    PAGE = 1 << 12
+    HUGE_PAGE = 1 << 21
 
 cdef struct Lane:
     bint taken
     char* buffers[2]
     Handle events[2]  # Each follows the last use of its buffer by the GPU.
+    bint pending[2]  # Only then may the event be waited for: a capture may have used it last.
     int gpu  # The events belong to its context.
     int turn
 
@@ -46,13 +56,15 @@ cdef struct Job:
     Gather* host_source
     char* host_target
     char* device_data
-    Handle context
     Handle stream
     int64_t nbytes
-    int64_t chunk
-    int64_t cursor
-    Lane* lanes[MAX_LANES]
-    int statuses[MAX_LANES]
+    Lane* lanes[LANES_EACH]  # A round is spread over them in order.
+    int lane_count
+    int workers
+    int64_t round_bytes
+    int64_t piece_bytes
+    int64_t start  # Of the round that the threads work on.
+    int64_t cursor  # Within that round.
 
 cdef Lane lanes[MAX_LANES]
 cdef object lanes_lock = object()
@@ -66,11 +78,17 @@ cdef int take_lanes(Job* job, int wanted) except -1:
             for index in range(MAX_LANES):
                 if count < wanted and not lanes[index].taken:
                     lanes[index].taken = True
-                    job.lanes[count], job.statuses[count] = &lanes[index], 0
+                    job.lanes[count] = &lanes[index]
                     count += 1
         if count:
             return count
         sleep(0.0002)
+
+
+cdef int await_buffer(Lane* lane, int side) noexcept nogil:
+    cdef int status = api.sync_event(lane.events[side]) if lane.pending[side] else 0
+    lane.pending[side] = False
+    return status
 
 
 cdef int fit_lane(Lane* lane, Gpu gpu) except -1:
@@ -83,7 +101,7 @@ cdef int fit_lane(Lane* lane, Gpu gpu) except -1:
     for side in range(2):
         if lane.events[side] and lane.gpu != gpu.index:
             with nogil:
-                api.sync_event(lane.events[side])
+                await_buffer(lane, side)
             gpu_at(lane.gpu).spare_events.append(lane.events[side])
             lane.events[side] = 0
     lane.gpu = gpu.index
@@ -93,83 +111,129 @@ cdef int fit_lane(Lane* lane, Gpu gpu) except -1:
     return 0
 
 
-cdef inline int64_t claim(Job* job, int64_t* start) noexcept nogil:
-    """Take the next chunk, and return its length."""
-    start[0] = fetch_add(&job.cursor, job.chunk)
-    return max(0, min(job.chunk, job.nbytes - start[0]))
+cdef inline int64_t round_length(Job* job, int64_t start) noexcept nogil:
+    return min(job.round_bytes, job.nbytes - start)
 
 
-cdef inline int send(Job* job, Lane* lane, char* to, char* source, int64_t length) noexcept nogil:
-    return (
-        api.copy(to, source, length, job.stream)
-        or api.record_event(lane.events[lane.turn], job.stream)
-    )
-
-
-cdef int upload(Job* job, Lane* lane) noexcept nogil:
-    cdef int64_t start, length = claim(job, &start)
-    cdef int status = 0
-    while length and not status:
-        lane.turn = 1 - lane.turn
-        status = api.sync_event(lane.events[lane.turn])
-        if not status:
-            gather_bytes(job.host_source, lane.buffers[lane.turn], start, length)
-            status = send(job, lane, job.device_data + start, lane.buffers[lane.turn], length)
-        length = claim(job, &start)
-    return status
-
-
-cdef int download(Job* job, Lane* lane) noexcept nogil:
-    cdef int64_t start, length, offset = 0, arriving = 0
-    cdef int status = 0
-    while not status:
-        lane.turn = 1 - lane.turn
-        length = claim(job, &start)
-        if length:
-            status = api.sync_event(lane.events[lane.turn]) or send(
-                job, lane, lane.buffers[lane.turn], job.device_data + start, length
-            )
-        if arriving and not status:
-            status = api.sync_event(lane.events[1 - lane.turn])
-            memcpy(job.host_target + offset, lane.buffers[1 - lane.turn], arriving)
-        if not length:
-            break
-        offset, arriving = start, length
-    return status
-
-
-cdef void move_chunks(void* pointer, int worker) noexcept nogil:
+cdef void copy_pieces(void* pointer) noexcept nogil:
     cdef Job* job = <Job*>pointer
-    cdef Lane* lane = job.lanes[worker]
-    cdef Scope scope
-    cdef int status = enter_nogil(job.context, &scope)
-    if status == 0:
-        status = upload(job, lane) if job.upward else download(job, lane)
-        leave(&scope)
-    if status:
-        job.statuses[worker] = status
+    cdef int64_t length, total = round_length(job, job.start)
+    cdef int64_t offset = fetch_add(&job.cursor, job.piece_bytes)
+    cdef Lane* lane
+    cdef char* staged
+    while offset < total:
+        lane, length = job.lanes[offset // BUFFER_BYTES], min(job.piece_bytes, total - offset)
+        staged = lane.buffers[lane.turn] + offset % BUFFER_BYTES
+        if job.upward:
+            gather_bytes(job.host_source, staged, job.start + offset, length)
+        else:
+            memcpy(job.host_target + job.start + offset, staged, length)
+        offset = fetch_add(&job.cursor, job.piece_bytes)
 
 
-cdef int run_staged(Job* job, Gpu gpu) except -1:
-    cdef int worker, workers = min(max(job.nbytes // MIN_CHUNK, 1), <int64_t>max_workers)
-    cdef bint huge = job.nbytes >= (HUGE_UPLOAD if job.upward else HUGE_DOWNLOAD)
-    cdef int64_t largest = BUFFER_BYTES if huge else BUFFER_BYTES // 2
-    workers = take_lanes(job, workers if huge else min(workers, FEW_LANES))
-    job.chunk = min(max(job.nbytes // (2 * workers), MIN_CHUNK), largest) & ~4095
+cdef void copy_round(Job* job, int64_t start) noexcept nogil:
+    job.start, job.cursor = start, 0
+    run_shared(copy_pieces, job, job.workers)
+
+
+cdef void touch_pages(void* pointer) noexcept nogil:
+    """Fault in the target, a huge page to a thread. Within a round they would all hit the same."""
+    cdef Job* job = <Job*>pointer
+    cdef int64_t offset, start = fetch_add(&job.cursor, HUGE_PAGE)
+    while start < job.nbytes:
+        offset = max(start, 0)
+        while offset < min(start + HUGE_PAGE, job.nbytes):
+            job.host_target[offset] = 0
+            offset += PAGE
+        start = fetch_add(&job.cursor, HUGE_PAGE)
+
+
+cdef void switch_buffers(Job* job) noexcept nogil:
+    cdef int index
+    for index in range(job.lane_count):
+        job.lanes[index].turn ^= 1
+
+
+cdef int await_buffers(Job* job) noexcept nogil:
+    cdef int index, status = 0
+    for index in range(job.lane_count):
+        status = status or await_buffer(job.lanes[index], job.lanes[index].turn)
+    return status
+
+
+cdef int send_round(Job* job, int64_t start) noexcept nogil:
+    cdef int64_t offset = 0, length, total = round_length(job, start)
+    cdef int status = 0
+    cdef Lane* lane
+    cdef char* there
+    while offset < total and not status:
+        lane, there = job.lanes[offset // BUFFER_BYTES], job.device_data + start + offset
+        length = min(total - offset, <int64_t>BUFFER_BYTES)
+        if job.upward:
+            status = api.copy(there, lane.buffers[lane.turn], length, job.stream)
+        else:
+            status = api.copy(lane.buffers[lane.turn], there, length, job.stream)
+        status = status or api.record_event(lane.events[lane.turn], job.stream)
+        lane.pending[lane.turn] = not status
+        offset += length
+    return status
+
+
+cdef int upload(Job* job) noexcept nogil:
+    cdef int64_t start = 0
+    cdef int status = 0
+    while start < job.nbytes and not status:
+        switch_buffers(job)
+        status = await_buffers(job)
+        if not status:
+            copy_round(job, start)
+            status = send_round(job, start)
+        start += job.round_bytes
+    return status
+
+
+cdef int download(Job* job) noexcept nogil:
+    """Each pass asks for one round, and then takes in the one before it."""
+    cdef int64_t start = 0
+    cdef int status = 0
+    switch_buffers(job)
+    while start < job.nbytes + job.round_bytes and not status:
+        if start < job.nbytes:
+            status = await_buffers(job) or send_round(job, start)
+        switch_buffers(job)
+        if start == 0:
+            job.cursor = -<int64_t>(<uintptr_t>job.host_target % HUGE_PAGE)
+            run_shared(touch_pages, job, job.workers)
+        elif not status:
+            status = await_buffers(job)
+            if not status:
+                copy_round(job, start - job.round_bytes)
+        start += job.round_bytes
+    return status
+
+
+cdef int run_staged(Job* job, Gpu gpu, bint strided) except -1:
+    cdef int index, status
+    job.lane_count = take_lanes(job, min(job.nbytes // BYTES_PER_LANE + 1, <int64_t>LANES_EACH))
+    job.workers = max(
+        min(job.nbytes // BYTES_PER_EARLY_WORKER, <int64_t>FEW_WORKERS),
+        min(job.nbytes // BYTES_PER_LATE_WORKER, 1024) * (STRIDED_EFFORT if strided else 1),
+    )
+    job.round_bytes = max(job.nbytes // ROUNDS + PAGE - 1, <int64_t>MIN_ROUND) & -PAGE
+    job.round_bytes = min(job.round_bytes, job.lane_count * BUFFER_BYTES)
+    job.piece_bytes = MIN_PIECE
+    while job.piece_bytes < MAX_PIECE and job.piece_bytes * 32 <= job.round_bytes:
+        job.piece_bytes *= 2
     try:
-        for worker in range(workers):
-            fit_lane(job.lanes[worker], gpu)
-        if workers > 1 and job.stream == PER_THREAD_STREAM:
-            job.stream = LEGACY_STREAM  # Other threads cannot name it, but this waits for it.
+        for index in range(job.lane_count):
+            fit_lane(job.lanes[index], gpu)
         with nogil:
-            run_shared(move_chunks, job, workers)
+            status = upload(job) if job.upward else download(job)
     finally:
         with cython.critical_section(lanes_lock):
-            for worker in range(workers):
-                job.lanes[worker].taken = False
-    for worker in range(workers):
-        check(job.statuses[worker], "copy between the host and the GPU")
-    return 0
+            for index in range(job.lane_count):
+                job.lanes[index].taken = False
+    return check(status, "copy between the host and the GPU")
 
 
 cdef int transfer(Tensor target, Tensor source, Stream stream) except -1:
@@ -181,8 +245,8 @@ cdef int transfer(Tensor target, Tensor source, Stream stream) except -1:
     cdef Gather plan
     cdef Scope scope
     cdef Job job
-    job.upward, job.nbytes, job.cursor = on_gpu(target.dl.device), byte_count(source), 0
-    job.context, job.stream = gpu.context, handle_here(stream)
+    job.upward, job.nbytes = on_gpu(target.dl.device), byte_count(source)
+    job.stream = handle_here(stream)
     job.device_data = <char*>(target.dl.data if job.upward else source.dl.data)
     job.host_source, job.host_target = &plan, <char*>target.dl.data
     if job.nbytes == 0:
@@ -191,11 +255,14 @@ cdef int transfer(Tensor target, Tensor source, Stream stream) except -1:
     try:
         refuse_in_capture(stream, "copy between the host and the GPU")
         if job.upward:
-            if job.nbytes > MIN_CHUNK and needs_no_staging(source):
+            if job.nbytes > ALWAYS_STAGED and needs_no_staging(source):
                 check(api.copy(job.device_data, source.dl.data, job.nbytes, job.stream), "upload")
                 return wait_on_host(stream, stream.device)
             plan_gather(&plan, source, False)
-        return run_staged(&job, gpu)
+            if tile_axis(&plan):  # A lane's buffer is too short for whole tiles.
+                source = copy_on_host(source)
+                plan_gather(&plan, source, False)
+        return run_staged(&job, gpu, not is_dense(&source.dl, &source.layout))
     finally:
         leave(&scope)
 

@@ -1,3 +1,4 @@
+from cpython.ref cimport PyObject
 from libc.string cimport memcmp
 
 from fdx.abi.api cimport FDXNeeds
@@ -7,7 +8,7 @@ from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 
 
-cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call)
+cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call, PyObject* sibling)
 cdef bint fits(const DLTensor* view, const Layout* layout, const FDXNeeds* needs) noexcept
 cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str whose)
 cdef Stream kernel_stream(Tensor tensor)

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.pycapsule cimport PyCapsule_CheckExact
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.stdlib cimport llabs
 
@@ -60,30 +61,37 @@ cdef inline bint may_copy(const FDXNeeds* needs) noexcept:
     return needs.flags & (FDX_MAY_COPY | FDX_NEED_WRITABLE) == FDX_MAY_COPY
 
 
-cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call):
-    """A Tensor that meets `needs`. On a GPU it stays on its own stream."""
+cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call, PyObject* sibling):
+    """A Tensor that meets `needs`. On a GPU it stays on its own stream.
+
+    `sibling` is NULL, or what this call has just admitted from an array of the same type.
+    """
     cdef Tensor tensor
     if type(array) is ndarray:
         tensor = new_tensor(array)
         if outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
             if find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
                 return tensor
-    return admit_any(array, needs, for_one_call)
+    return admit_any(array, needs, for_one_call, sibling)
 
 
-cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call):
+cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call, PyObject* sibling):
     cdef Request request
     cdef Tensor tensor
     start_request(&request, kernel, None, None)
     if not may_copy(needs):
         request.copy = NEVER
     request.for_one_call = for_one_call
+    if sibling != NULL and (<Tensor>sibling).ready is not None:
+        if not (<Tensor>sibling).layout.traits & COPIED:
+            request.source_stream = <PyObject*>(<Tensor>sibling).ready
     cdef Reader reader = reader_for(array)
     # A framework's array can be read twice, which a capsule or a foreign producer cannot.
     if reader.is_framework:
         tensor = reader.read(array, &request)
         if needs_no_route(tensor) and find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
             return tensor
+    request.source_stream = NULL  # A conversion may go on to read another framework's array.
     return admit_with_care(array, needs, &request)
 
 

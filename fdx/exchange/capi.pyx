@@ -86,7 +86,7 @@ cdef inline Tensor checked(
     cdef Tensor tensor
     try:
         check_needs(needs)
-        tensor = admit(array, needs, for_one_call)
+        tensor = admit(array, needs, for_one_call, NULL)
         if beside != NULL or tensor.dl.device.device_type != kDLCPU:
             tensor = place(tensor, needs, beside)
     except BufferError as error:

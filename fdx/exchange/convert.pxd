@@ -13,7 +13,7 @@ cdef object convert(object array, Request* request)
 cdef inline int start_request(
     Request* request, Framework consumer, object copy, object device
 ) except -1:
-    request.consumer, request.stream = <PyObject*>consumer, NULL
+    request.consumer, request.stream, request.source_stream = <PyObject*>consumer, NULL, NULL
     request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
     request.unordered = request.allow_readonly = request.dry_run = request.keep_meaning = False
     request.for_one_call = False

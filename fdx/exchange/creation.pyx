@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t, uintptr_t
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 from fdx.core.description cimport describe
 from fdx.core.dtypes cimport as_dtype, has_row
-from fdx.core.host cimport allocate_host, blank_like
-from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
+from fdx.core.host cimport allocate_host
+from fdx.core.layout cimport MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, legacy_stream
 from fdx.core.tensor cimport Tensor, device_object, read_device
@@ -20,6 +20,8 @@ from fdx.frameworks.base cimport Framework
 from operator import index
 
 from fdx.errors import BadArgumentError, UnsupportedDeviceError
+
+cdef Framework native = load_framework("fdx")
 
 
 cdef Tensor outline(
@@ -42,7 +44,7 @@ cdef Tensor outline(
 
 cdef Tensor allocate(object shape, object dtype, object device, object like, int traits):
     cdef DLDevice place = DLDevice(kDLCPU, 0)
-    cdef Framework framework = load_framework("fdx") if like is None else framework_like(like)
+    cdef Framework framework = native if like is None else framework_like(like)
     if device is not None:
         read_device(device, &place)
     elif like is not None:
@@ -54,8 +56,8 @@ cdef Tensor allocate(object shape, object dtype, object device, object like, int
     if place.device_id < 0:
         place.device_id = framework.current_gpu()
 
-    cdef Tensor blank = blank_like(outline(None, &place, shape, dtype, None, place, traits), place)
-    blank.layout.traits &= ~COPIED
+    cdef Tensor blank = outline(None, &place, shape, dtype, None, place, traits)
+    blank.dl.data = NULL
     if place.device_type == kDLCUDA:
         blank.ready = stream_like(like, framework, place.device_id)
     if like is not None and allocate_through_table(blank, like):

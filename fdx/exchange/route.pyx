@@ -166,4 +166,8 @@ cdef str explain_route(Tensor tensor, Request* request, Route* route):
         (PADDED | PACKED | REPACK, f"{name} packs {tensor.dtype} differently"),
         (CONSUMER_COPIES, f"{name} cannot share {tensor.dtype}"),
     )
-    return ", and ".join([text for causes, text in reasons if route.causes & <uint32_t>causes])
+    found = []
+    for causes, text in reasons:
+        if route.causes & <uint32_t>causes:
+            found.append(text)
+    return ", and ".join(found)

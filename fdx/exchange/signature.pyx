@@ -12,7 +12,7 @@ from fdx.abi.api cimport (
 )
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, kDLCPU
 from fdx.core.dtypes cimport DType
-from fdx.core.layout cimport MAX_AXES, axes_tuple, on_gpu
+from fdx.core.layout cimport MAX_AXES, axes_tuple, on_gpu, same_device
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.streams cimport read_stream
@@ -136,7 +136,7 @@ cdef class Signature:
             raise BadArgumentError(f"a Signature has at most {<int>MAX_ARGUMENTS} arguments")
         self.args = MappingProxyType(args)
         self.positions = {name: position for position, name in enumerate(args)}
-        self.parameters = tuple([new_parameter(name, arg, slots) for name, arg in args.items()])
+        self.parameters = tuple(new_parameter(name, arg, slots) for name, arg in args.items())
         for name, arg in args.items():
             if arg.dtype_of is not None:
                 root = dtype_root(args, name)
@@ -152,7 +152,7 @@ cdef class Signature:
         return PyVectorcall_Call(self, arrays, named)
 
     def __repr__(self):
-        return f"fdx.Signature({', '.join([f'{n}={arg!r}' for n, arg in self.args.items()])})"
+        return f"fdx.Signature({', '.join(map('{}={!r}'.format, self.args, self.args.values()))})"
 
     def __reduce__(self):
         return partial(Signature, **self.args), ()
@@ -226,7 +226,10 @@ cdef object check(Signature self, PyObject** arrays, object stream):
             if arrays[position] == <PyObject*>None and parameter.optional:
                 tensor = None
             else:
-                tensor = admit(<object>arrays[position], &parameter.needs, False)
+                tensor = admit(
+                    <object>arrays[position], &parameter.needs, False,
+                    NULL if all_on_cpu else sibling_of(position, arrays, tensors),
+                )
                 if parameter.device_id > 0 or tensor.dl.device.device_type != kDLCPU:
                     tensor, all_on_cpu = on_own_device(parameter, tensor), False
                 if parameter.dtypes is not None or parameter.dtype_slot != ANY:
@@ -249,7 +252,14 @@ cdef object check(Signature self, PyObject** arrays, object stream):
     return result
 
 
-cdef Tensor on_own_device(Parameter parameter, Tensor tensor):
+cdef inline PyObject* sibling_of(int position, PyObject** arrays, PyObject** tensors) noexcept:
+    """Arrays of one type share a current stream, which is slow to ask for."""
+    if arrays[position - 1].ob_type != arrays[position].ob_type:
+        return NULL
+    return NULL if tensors[position - 1] == <PyObject*>None else tensors[position - 1]
+
+
+cdef inline Tensor on_own_device(Parameter parameter, Tensor tensor):
     cdef DLDevice device = DLDevice(<DLDeviceType>parameter.needs.device_type, parameter.device_id)
     if parameter.device_id == ANY or same_place(tensor.dl.device, device):
         return tensor
@@ -372,7 +382,7 @@ cdef int bring_together(Signature self, PyObject** tensors, object wanted_stream
         )
     for position in range(self.count):
         parameter, tensor = parameter_at(self, position), <Tensor>tensors[position]
-        if tensor is None:
+        if tensor is None or tensor.ready is stream and same_device(tensor.dl.device, device):
             continue
         try:
             if not same_place(tensor.dl.device, device):

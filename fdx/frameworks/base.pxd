@@ -36,6 +36,7 @@ cdef struct Request:
     CopyMode copy
     DLDevice device
     PyObject* stream  # NULL: the consumer's current one.
+    PyObject* source_stream  # Or NULL. The source's current Stream, if this call has asked already.
     bint unordered  # stream=-1
     bint allow_readonly
     bint for_one_call  # As in torch's own operators, storage is held but not locked.
@@ -72,4 +73,10 @@ cdef Tensor from_byte_strides(
     object owner, void* data, DLDevice device, object descr, object shape, object strides,
     bint readonly,
 )
-cdef Tensor describe_in_bytes(object owner, DLTensor* view, object descr, uint32_t traits)
+cdef Tensor describe_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits)
+
+
+cdef inline Stream source_stream(Framework source, Request* request, int device):
+    if request.source_stream != NULL and (<Stream>request.source_stream).device == device:
+        return <Stream>request.source_stream
+    return source.current_stream(device)

@@ -101,15 +101,14 @@ cdef Tensor from_byte_strides(
         if read_axes(strides, "strides", steps) != view.ndim:
             raise MalformedTensorError(f"strides is {strides}: {shape} needs one for each axis")
         view.strides = steps
-    return describe_in_bytes(owner, &view, descr, READ_ONLY if readonly else 0)
+    return describe_in_bytes(new_tensor(owner), &view, descr, READ_ONLY if readonly else 0)
 
 
-cdef Tensor describe_in_bytes(object owner, DLTensor* view, object descr, uint32_t traits):
-    """The same for a view that lacks only its dtype, and whose strides count bytes."""
+cdef Tensor describe_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits):
+    """describe() for a view that lacks its dtype, and whose strides count bytes."""
     read_numpy_dtype(descr, &view.dtype)
     traits |= PADDED | (0 if view.strides == NULL else BYTE_STRIDES)
     if not cnp.PyArray_ISNBO((<cnp.dtype>descr).byteorder):
         traits |= SWAPPED
-    cdef Tensor tensor = new_tensor(owner)
     describe(tensor, view, traits)
     return tensor

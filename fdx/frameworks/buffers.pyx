@@ -127,21 +127,11 @@ cdef class InterfaceReader(Reader):
     """The last resort. These attributes often live on the instance, and not on its type."""
 
     cdef Tensor read(self, object array, Request* request):
-        for protocol in ("__cuda_array_interface__", "__array_interface__"):
-            try:
-                interface = getattr(array, protocol, None)
-            except Exception as error:
-                raise producer_failure(array, error)
-            if interface is None:
-                continue
-            try:
-                return read_interface(array, interface, protocol == "__cuda_array_interface__")
-            except BufferError:
-                raise
-            except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
-                raise MalformedTensorError(
-                    f"{protocol} of {type_name(array)} is malformed: {error!r}"
-                ) from error
+        cdef Tensor tensor = try_interface(array, "__cuda_array_interface__", True)
+        if tensor is None:
+            tensor = try_interface(array, "__array_interface__", False)
+        if tensor is not None:
+            return tensor
         if hasattr(array, "__dlpack__"):
             return read_producer(array, request)
         raise NotAnArrayError(
@@ -150,7 +140,26 @@ cdef class InterfaceReader(Reader):
         )
 
 
-cdef Tensor read_interface(object array, object interface, bint on_cuda):
+cdef inline Tensor try_interface(object array, str protocol, bint on_cuda):
+    try:
+        interface = getattr(array, protocol, None)
+    except Exception as error:
+        raise producer_failure(array, error)
+    if interface is None:
+        return None
+    try:
+        return read_interface(
+            array, <dict>interface if type(interface) is dict else dict(interface), on_cuda
+        )
+    except BufferError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        raise MalformedTensorError(
+            f"{protocol} of {type_name(array)} is malformed: {error!r}"
+        ) from error
+
+
+cdef Tensor read_interface(object array, dict interface, bint on_cuda):
     if interface.get("mask") is not None:
         raise HiddenMeaningError(f"{type_name(array)} has a mask, which cannot cross; fill it")
     data, block = interface.get("data"), None

@@ -9,7 +9,9 @@ from fdx.core.layout cimport NEGATIVE_STRIDES, PADDED, SCATTERED, axes_tuple
 from fdx.core.stream cimport PER_THREAD_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, byte_count, read_device
 from fdx.frameworks cimport cupy_internals as internals
-from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Request, from_byte_strides
+from fdx.frameworks.base cimport (
+    ELEMENT_ALIGNED, Framework, Request, from_byte_strides, source_stream,
+)
 from fdx.frameworks.dlpack cimport read_producer
 
 import cupy
@@ -44,7 +46,7 @@ cdef class CuPy(Framework):
         cdef Tensor tensor = (
             internals.read_fields(array) if internals.enabled else read_attributes(array)
         )
-        tensor.ready = self.current_stream(tensor.dl.device.device_id)
+        tensor.ready = source_stream(self, request, tensor.dl.device.device_id)
         return tensor
 
     cdef bint is_native(self, object array) except -1:

@@ -7,6 +7,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks.base cimport describe_in_bytes
 
@@ -41,12 +42,13 @@ cdef object ndarray = cupy.ndarray, allocate_array
 
 cdef Tensor read_fields(object array):
     cdef Array* fields = <Array*><void*>array
-    cdef Pointer* pointer = <Pointer*>fields.data
+    cdef Tensor tensor = new_tensor(<object>fields.data)
+    cdef Pointer* pointer = <Pointer*><void*>tensor.owner
     cdef DLTensor view
     view.data, view.device, view.byte_offset = pointer.address, DLDevice(kDLCUDA, pointer.device), 0
     view.ndim = fields.shape.end - fields.shape.begin
     view.shape, view.strides = fields.shape.begin, fields.strides.begin
-    return describe_in_bytes(<object>fields.data, &view, <object>fields.dtype, 0)
+    return describe_in_bytes(tensor, &view, <object>fields.dtype, 0)
 
 
 cdef object new_array(tuple shape, object dtype, object memory, object strides):

@@ -23,7 +23,7 @@ from fdx.errors import (
 cdef enum:
     MAX_TABLES = 64  # A longer prev_api chain is a loop.
 
-cdef tuple CPU_PAIR = (<int>kDLCPU, 0)
+cdef object CPU_TYPE = <int>kDLCPU, CPU_ID = 0
 cdef dict NO_KEYWORDS = {}
 cdef tuple VERSION = (DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION)
 
@@ -153,8 +153,10 @@ cdef DLDevice claimed_device(object array) except *:
         if not hasattr(array, "__dlpack_device__"):
             return device
         raise producer_failure(array, error)
-    if type(answer) is tuple and answer == CPU_PAIR:
-        return DLDevice(kDLCPU, 0)
+    if type(answer) is tuple and len(<tuple>answer) == 2:
+        kind, index = <tuple>answer
+        if (kind is CPU_TYPE or kind == CPU_TYPE) and index is CPU_ID:
+            return DLDevice(kDLCPU, 0)
     try:
         kind, index = answer
         read_device((kind, index or 0), &device)  # Paddle gives the CPU no index.
@@ -192,7 +194,10 @@ cdef object call_producer(object array, dict ordering, bint no_copy):
 cdef bint is_about_keywords(object error) except -1:
     """Python, Cython, pybind11 and nanobind each word it their own way."""
     text = str(error)
-    return any([word in text for word in ("argument", "keyword", "max_version", "copy", "stream")])
+    for word in ("argument", "keyword", "max_version", "copy", "stream"):
+        if word in text:
+            return True
+    return False
 
 
 cdef int check_device(DLDevice found, DLDevice claimed) except -1:

@@ -168,8 +168,8 @@ def device_order(device):
     return device.id
 
 
-cdef list offered(tuple names):
-    return [name for name in names if hasattr(jax.numpy, name)]
+cdef set offered(tuple names):
+    return {name for name in names if hasattr(jax.numpy, name)}
 
 
 cdef object jax_device(DLDevice device):

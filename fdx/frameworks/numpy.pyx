@@ -2,16 +2,16 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
 from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_named
 from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
-    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
+    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SWAPPED, Layout, outline_modest,
 )
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.tensor cimport INLINE_AXES, Tensor
+from fdx.core.tensor cimport Tensor
 from fdx.frameworks.base cimport Framework, Reader, Request, describe_in_bytes
 
 import numpy as np
@@ -24,7 +24,6 @@ cnp.import_array()
 cdef enum:
     WARN_ON_WRITE = -0x80000000  # The flag of broadcast_arrays' results, whose elements overlap.
     BUILTIN_TYPES = 32
-    MODEST_BITS = 30  # INLINE_AXES products of two such numbers cannot overflow.
 
 cdef struct Builtin:
     void* descr  # NumPy's one instance, which has this machine's byte order.
@@ -47,34 +46,26 @@ for code in "?bBhHiIlLqQefdFD":
     note_builtin(np.dtype(code))
 
 
+cdef inline uint32_t access(int flags) noexcept:
+    return READ_ONLY if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE else 0
+
+
 cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept:
     """What describe() would find, in one pass, if the array is too modest to have a fault."""
     cdef void* descr = <void*>cnp.PyArray_DESCR(<cnp.ndarray>array)
-    cdef Py_ssize_t axis, ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
-    cdef int flags = cnp.PyArray_FLAGS(<cnp.ndarray>array)
+    cdef void* data = cnp.PyArray_DATA(<cnp.ndarray>array)
+    cdef int ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
     cdef Builtin* builtin = &builtins[cnp.PyArray_TYPE(<cnp.ndarray>array) & (BUILTIN_TYPES - 1)]
-    if builtin.descr != descr or ndim > INLINE_AXES:
+    if builtin.descr != descr or not outline_modest(
+        data, ndim, <int64_t*>cnp.PyArray_DIMS(<cnp.ndarray>array),
+        <int64_t*>cnp.PyArray_STRIDES(<cnp.ndarray>array), builtin.shift, builtin.shift, axes,
+        layout,
+    ):
         return False
-    cdef const cnp.npy_intp* extents = cnp.PyArray_DIMS(<cnp.ndarray>array)
-    cdef const cnp.npy_intp* steps = cnp.PyArray_STRIDES(<cnp.ndarray>array)
-    cdef uintptr_t data = <uintptr_t>cnp.PyArray_DATA(<cnp.ndarray>array)
-    cdef uint64_t count = 1, reach = 0, step_bits = 0, last_bits = 0, last, step
-    cdef int shift = builtin.shift
-    for axis in range(ndim):
-        last, step = extents[axis] - 1, steps[axis]
-        axes[axis], axes[ndim + axis] = last + 1, step >> shift
-        last_bits |= last
-        step_bits |= step
-        reach += last * step
-        count *= last + 1  # NumPy has checked this product.
-    if (step_bits | last_bits) >> MODEST_BITS or step_bits & ((1 << shift) - 1) or (data - 1) >> 62:
-        return False
-    view.data, view.device, view.ndim = <void*>data, DLDevice(kDLCPU, 0), ndim
+    view.data, view.device, view.ndim = data, DLDevice(kDLCPU, 0), ndim
     view.dtype, view.shape, view.strides, view.byte_offset = builtin.dtype, axes, axes + ndim, 0
-    layout.size, layout.low, layout.high, layout.row = count, 0, reach + (1 << shift), builtin.row
-    layout.traits = 0 if flags & cnp.NPY_ARRAY_C_CONTIGUOUS else SCATTERED
-    if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE:
-        layout.traits |= READ_ONLY
+    layout.row = builtin.row
+    layout.traits |= access(cnp.PyArray_FLAGS(<cnp.ndarray>array))
     return True
 
 
@@ -83,15 +74,13 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     if not traits and outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
         return tensor
     cdef DLTensor view
-    cdef int flags = cnp.PyArray_FLAGS(array)
     view.data, view.byte_offset = cnp.PyArray_DATA(array), 0
     view.device = DLDevice(kDLCPU, 0)
     view.ndim = cnp.PyArray_NDIM(array)
     view.shape = <int64_t*>cnp.PyArray_DIMS(array)
     view.strides = <int64_t*>cnp.PyArray_STRIDES(array)
-    if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE:
-        traits |= READ_ONLY
-    return describe_in_bytes(array, &view, <object>cnp.PyArray_DESCR(array), traits)
+    traits |= access(cnp.PyArray_FLAGS(array))
+    return describe_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
 
 
 @cython.final

@@ -12,12 +12,16 @@ from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport COPIED, axes_tuple, is_addressable
 from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device
-from fdx.frameworks cimport torch_constructors as constructors
 from fdx.frameworks cimport torch_internals as internals
-from fdx.frameworks.base cimport ELEMENT_ALIGNED, IF_NEEDED, Framework, Request, defer
+from fdx.frameworks.base cimport (
+    ELEMENT_ALIGNED, IF_NEEDED, Framework, Request, defer, source_stream,
+)
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
+from fdx.frameworks.torch_lazy cimport resolve_small
 
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 
 import torch
 
@@ -25,6 +29,9 @@ from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
 from fdx.errors import (
     AutogradError, HiddenMeaningError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
 )
+
+with suppress(ImportError):  # It is built only where there is a C++ compiler.
+    import_module("fdx.frameworks.torch_constructors")
 
 cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
 cdef object plain_dispatch = TorchTensor.__torch_dispatch__, plain_export = TorchTensor.__dlpack__
@@ -40,7 +47,7 @@ cdef dict dtypes = {
 cdef frozenset known_dtypes = frozenset(dtypes.values())
 # The capsules of torch 2.9 know none of its one-byte floats, so those cross as uint8.
 cdef frozenset byte_floats = frozenset(
-    [dtype for dtype in known_dtypes if dtype.is_floating_point and dtype.itemsize == 1]
+    {dtype for dtype in known_dtypes if dtype.is_floating_point and dtype.itemsize == 1}
 )
 cdef dict gpu_devices = {}
 cdef dict pooled_streams = {}
@@ -63,25 +70,31 @@ cdef class Torch(Framework):
         cdef bint ordinary = (
             type(array) is TorchTensor or type(array) is Parameter or changes_nothing(type(array))
         )
+        if ordinary and (not internals.enabled or internals.requires_grad(array)):
+            refuse_autograd(array)
         if internals.enabled and ordinary:
-            if internals.requires_grad(array):
-                refuse_autograd(array)
-            tensor = internals.read_plain(array, must_lock(request))
+            tensor = internals.read_plain(array, must_lock(request), 0)
         if tensor is None:
             if ordinary and request.copy == IF_NEEDED and not request.dry_run and is_lazy(array):
-                refuse_autograd(array)
-                tensor = self.read(resolve(array), request)
-                tensor.layout.traits |= COPIED
-                return tensor
+                return self.read_lazy(array, request)
             tensor = read_publicly(array, request)
             if tensor.producer is not None:
                 return tensor
         if tensor.dl.device.device_type == kDLCUDA:
-            if tensor.ready is None:
+            if ordinary:
+                tensor.ready = source_stream(self, request, tensor.dl.device.device_id)
+            elif tensor.ready is None:
                 tensor.ready = self.current_stream(tensor.dl.device.device_id)
         elif has_cuda and not (internals.enabled and internals.is_heap_memory(array)):
             if array.is_pinned():  # A non-blocking copy may still be writing to it.
                 tensor.ready = self.current_stream(self.current_gpu())
+        return tensor
+
+    cdef Tensor read_lazy(self, object array, Request* request):
+        cdef Tensor tensor = resolve_small(array, has_cuda) if internals.enabled else None
+        if tensor is None:
+            tensor = self.read(resolve(array), request)
+            tensor.layout.traits |= COPIED
         return tensor
 
     cdef bint is_native(self, object array) except -1:
@@ -150,8 +163,8 @@ cdef class Torch(Framework):
         return array
 
     cdef object build(self, Tensor tensor, DLDevice device):
-        if constructors.enabled:
-            return constructors.construct(tensor, device)
+        if internals.construct != NULL:
+            return internals.construct(tensor, device)
         cdef Export* export = export_bare(tensor, 0, table == NULL)
         cdef void* result = NULL
         if device.device_type == kDLCPU:
@@ -223,6 +236,8 @@ cdef bint changes_nothing(object kind) except -1:
 
 
 cdef bint is_lazy(object array) except -1:
+    if internals.enabled:
+        return internals.keys_of(array) & (internals.conj_key | internals.neg_key) != 0
     return array.is_conj() or array.is_neg()
 
 
@@ -251,7 +266,7 @@ cdef Tensor read_publicly(object array, Request* request):
     return keep_bytes(tensor, plain, must_lock(request))
 
 
-def resolve(array):
+cpdef object resolve(object array):
     return array.resolve_conj().resolve_neg()
 
 

@@ -1,10 +1,11 @@
+# distutils: language = c++
 """Private shortcut: making a torch tensor with the C++ constructors that from_blob ends in.
 
 The prototypes below spell the x86-64 System V calls of the exported symbols. A changed signature
-changes the symbol's name, so it is then not found.
+changes the symbol's name, so it is then not found. The module is C++ only to catch what they throw.
 """
 
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.stdint cimport int8_t, int64_t, uint16_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
@@ -32,11 +33,20 @@ cdef struct DataPtr:
     int8_t device_type
     int8_t device_index
 
-cdef void* (*operator_new)(size_t) noexcept
-cdef void (*make_storage)(StorageImpl**, int64_t*, DataPtr*, void*, bint, uint32_t) noexcept
-cdef void (*init_tensor)(TensorImpl*, StorageImpl**, uint64_t, uint16_t) noexcept
-cdef void (*set_axes)(TensorImpl*, int64_t*, size_t, int64_t*, size_t, int64_t*) noexcept
-cdef object (*wrap_tensor)(TensorImpl**)
+
+cdef extern from *:
+    """
+    static void (*make_storage)(void *, int64_t *, void *, void *, bool, uint32_t);
+    static void (*init_tensor)(void *, void *, uint64_t, uint16_t);
+    static void (*set_axes)(void *, int64_t *, size_t, int64_t *, size_t, int64_t *);
+    static PyObject *(*wrap_tensor)(void *);
+    """
+    void (*make_storage)(StorageImpl**, int64_t*, DataPtr*, void*, bint, uint32_t) except +
+    void (*init_tensor)(TensorImpl*, StorageImpl**, uint64_t, uint16_t) except +
+    void (*set_axes)(TensorImpl*, int64_t*, size_t, int64_t*, size_t, int64_t*) except +
+    object (*wrap_tensor)(TensorImpl**) except +
+    void* operator_new "::operator new"(size_t) except +
+    void operator_delete "::operator delete"(void*)
 
 cdef TensorImpl* undefined_impl  # What a handle holds once it has been moved from.
 cdef size_t tensor_bytes
@@ -48,37 +58,60 @@ cdef void drop_tensor(void* tensor) noexcept nogil:
     decref_anywhere(<PyObject*>tensor)
 
 
-cdef object construct(Tensor tensor, DLDevice device):
-    """What the exchange table would give for a tensor that torch accepts."""
-    cdef int axis, ndim = tensor.dl.ndim, row = tensor.layout.row
+cdef inline StorageImpl* new_storage(Tensor tensor, DLDevice device) except NULL:
     cdef bint on_cuda = device.device_type == kDLCUDA
+    cdef int64_t nbytes = tensor.layout.high
+    cdef StorageImpl* storage
+    cdef DataPtr memory
+    memory.data = tensor.dl.data if nbytes else NULL
+    memory.deleter, memory.context = drop_tensor, <void*>tensor
+    memory.device_type, memory.device_index = on_cuda, device.device_id if on_cuda else -1
+    Py_INCREF(tensor)  # The storage takes this reference, and clears the context.
+    try:
+        make_storage(&storage, &nbytes, &memory, NULL, False, 0)
+    finally:
+        Py_XDECREF(<PyObject*>memory.context)
+    return storage
+
+
+cdef inline TensorImpl* new_impl(Tensor tensor, DLDevice device) except NULL:
+    cdef int row = tensor.layout.row
     if dtype_indexes[row] == 0:
         dtype_indexes[row] = find_dtype_index(dtype_at(row).name) + 1
-    cdef DataPtr memory
-    cdef int64_t nbytes = tensor.layout.high
-    cdef int64_t no_offset[2]
-    cdef StorageImpl* storage
-    memory.data, memory.deleter, memory.context = tensor.dl.data, drop_tensor, <void*>tensor
-    if nbytes == 0:
-        memory.data = NULL
-    memory.device_type, memory.device_index = on_cuda, device.device_id if on_cuda else -1
-    Py_INCREF(tensor)  # The storage owns this reference.
-    make_storage(&storage, &nbytes, &memory, NULL, False, 0)
-    cdef TensorImpl* impl = <TensorImpl*>operator_new(tensor_bytes)
-    init_tensor(impl, &storage, backend_keys[on_cuda], dtype_indexes[row] - 1)
-    impl.counts = ONE_OWNER
-
-    cdef Geometry* geometry = geometry_of(impl, internals.python_words)
-    if ndim <= 3 and not tensor.layout.traits & SCATTERED:
-        # A new tensor's layout flags already say contiguous, and not channels-last.
-        geometry.ndim, geometry.numel = ndim, tensor.layout.size
-        for axis in range(ndim):
-            geometry.axes[axis] = tensor.dl.shape[axis]
-            geometry.axes[internals.INLINE_AXES + axis] = tensor.dl.strides[axis]
-    else:
-        no_offset[0] = no_offset[1] = 0
-        set_axes(impl, tensor.dl.shape, ndim, tensor.dl.strides, ndim, no_offset)
+    cdef StorageImpl* storage = new_storage(tensor, device)
+    cdef TensorImpl* impl = NULL
+    cdef TensorImpl* unbuilt = NULL
     try:
+        unbuilt = <TensorImpl*>operator_new(tensor_bytes)
+        init_tensor(
+            unbuilt, &storage, backend_keys[device.device_type == kDLCUDA], dtype_indexes[row] - 1
+        )
+        impl = unbuilt
+    finally:
+        if impl == NULL:
+            operator_delete(unbuilt)
+            if storage != NULL:
+                release_target(storage)
+    impl.counts = ONE_OWNER
+    return impl
+
+
+cdef object construct(Tensor tensor, DLDevice device):
+    """What the exchange table would give for a tensor that torch accepts."""
+    cdef TensorImpl* impl = new_impl(tensor, device)
+    cdef Geometry* geometry = geometry_of(impl, internals.python_words)
+    cdef int axis, ndim = tensor.dl.ndim
+    cdef int64_t no_offset[2]
+    try:
+        if ndim <= 3 and not tensor.layout.traits & SCATTERED:
+            # A new tensor's layout flags already say contiguous, and not channels-last.
+            geometry.ndim, geometry.numel = ndim, tensor.layout.size
+            for axis in range(ndim):
+                geometry.axes[axis] = tensor.dl.shape[axis]
+                geometry.axes[internals.INLINE_AXES + axis] = tensor.dl.strides[axis]
+        else:
+            no_offset[0] = no_offset[1] = 0
+            set_axes(impl, tensor.dl.shape, ndim, tensor.dl.strides, ndim, no_offset)
         return wrap_tensor(&impl)
     finally:
         if impl != undefined_impl:
@@ -93,8 +126,6 @@ cdef int find_dtype_index(str name) except -1:
 
 cdef int bind(void* slot, str library, str symbol) except -1:
     found = getattr(ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / library)), symbol)
-    # As for torch's own calls, a preloaded operator new wins: its operator delete will free.
-    found = getattr(ctypes.CDLL(None), symbol, found)
     (<uintptr_t*>slot)[0] = ctypes.cast(found, ctypes.c_void_p).value
     return 0
 
@@ -106,7 +137,7 @@ def summary(array):
         type(array), array.dtype, array.device, array.shape, array.stride(), array.numel(),
         array.storage_offset(), array.data_ptr(), storage.nbytes(), storage.resizable(),
         array._use_count(), torch._C._dispatch_keys(array).raw_repr(), array.is_inference(),
-        [array.is_contiguous(memory_format=form) for form in formats],
+        {form: array.is_contiguous(memory_format=form) for form in formats},
     )
 
 
@@ -114,7 +145,6 @@ cdef bint self_test() except -1:
     global tensor_bytes
     if not internals.enabled or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return False
-    bind(&operator_new, "libc10.so", "_Znwm")
     bind(&make_storage, "libc10.so", "_ZN3c1017make_storage_implENS_11StorageImpl15use_byte_size_tE"
          "NS_6SymIntENS_7DataPtrEPNS_9AllocatorEbSt8optionalINS_6DeviceEE")
     bind(&init_tensor, "libc10.so",
@@ -141,7 +171,8 @@ cdef bint self_test() except -1:
 
 try:
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        enabled = self_test()
+        ENABLED = self_test()
 except (AttributeError, OSError, RuntimeError):
-    enabled = False
-ENABLED = enabled
+    ENABLED = False
+if ENABLED:
+    internals.construct = construct

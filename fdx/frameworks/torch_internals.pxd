@@ -1,6 +1,7 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int8_t, int64_t, uint16_t, uint64_t
 
+from fdx.abi.dlpack cimport DLDevice
 from fdx.core.tensor cimport Tensor
 
 
@@ -47,8 +48,10 @@ cdef struct Geometry:  # What follows `python`.
 
 cdef bint enabled
 cdef int python_words
+cdef uint64_t conj_key, neg_key
+cdef object (*construct)(Tensor tensor, DLDevice device)  # torch_constructors may set it.
 
-cdef Tensor read_plain(object array, bint lock)
+cdef Tensor read_plain(object array, bint lock, uint64_t ignored_keys)
 cdef bint requires_grad(object array) noexcept
 cdef bint is_heap_memory(object array) noexcept
 cdef int hold_storage(Tensor tensor, object array, bint lock) except -1
@@ -62,3 +65,7 @@ cdef inline TensorImpl* impl_of(object array) noexcept:
 
 cdef inline Geometry* geometry_of(TensorImpl* impl, int words) noexcept:
     return <Geometry*>&impl.python[words]
+
+
+cdef inline uint64_t keys_of(object array) noexcept:
+    return geometry_of(impl_of(array), python_words).keys

@@ -1,7 +1,7 @@
 """Private shortcut: reading torch's C++ objects in place, and holding their storage.
 
 The layouts are those of c10/core/TensorImpl.h, StorageImpl.h and util/intrusive_ptr.h in torch
-2.10 to 2.14, under the Itanium C++ ABI. No meaning is given to a dispatch key or a dtype index:
+2.10 to 2.14, under the Itanium C++ ABI. No meaning is given to a set of keys or a dtype index:
 a combination is read here only after the public route has found one like it to be a plain tensor,
 and both routes have described it alike.
 """
@@ -15,6 +15,7 @@ from fdx.core.description cimport describe
 from fdx.core.dtypes cimport element_bytes
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport fetch_add
+from fdx.core.release cimport release
 from fdx.core.tensor cimport Tensor
 
 import sys
@@ -62,7 +63,7 @@ cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) n
         view.strides = view.shape + geometry.ndim
 
 
-cdef Tensor read_plain(object array, bint lock):
+cdef Tensor read_plain(object array, bint lock, uint64_t ignored_keys):
     """The Tensor for a torch tensor of a known plain kind, or None."""
     # Allocating can run other threads, so it comes before the first look at the tensor.
     cdef Tensor tensor = new_tensor(None)
@@ -71,7 +72,7 @@ cdef Tensor read_plain(object array, bint lock):
     cdef DLTensor view
     cdef int known
     for known in range(plain_count):
-        if plain_keys[known] == geometry.keys:
+        if plain_keys[known] == geometry.keys & ~ignored_keys:
             break
     else:
         return None
@@ -111,7 +112,7 @@ cdef int hold_storage(Tensor tensor, object array, bint lock) except -1:
     cdef int64_t before = fetch_add(&storage.counts, 1)
     if before < 0 and before & (WEAK_ONE - 1) == 1:
         storage.methods[INCREF_PYOBJECT](storage)
-    tensor.releaser, tensor.resource = release_target, storage
+    tensor.releaser, tensor.resource, tensor.releases_directly = release_target, storage, True
     if not lock:
         return 0
     if tensor.dl.device.device_type != kDLCUDA:
@@ -162,12 +163,17 @@ cdef void release_target(void* pointer) noexcept:
     cdef int64_t after = fetch_add(&storage.counts, -1) - 1
     cdef int64_t strong = after & (WEAK_ONE - 1)
     if strong == 1 and after < 0:
-        storage.methods[DECREF_PYOBJECT](storage)
+        release(storage.methods[DECREF_PYOBJECT], storage)
     elif strong == 0:
-        # The strong references together hold one weak one.
-        storage.methods[RELEASE_RESOURCES](storage)
-        if (fetch_add(&storage.counts, -WEAK_ONE) >> 32) & 0x7FFFFFFF == 1:
-            storage.methods[DELETE](storage)
+        release(destroy_target, storage)
+
+
+cdef void destroy_target(void* pointer) noexcept:
+    cdef StorageImpl* storage = <StorageImpl*>pointer
+    storage.methods[RELEASE_RESOURCES](storage)
+    # The strong references together hold one weak one.
+    if (fetch_add(&storage.counts, -WEAK_ONE) >> 32) & 0x7FFFFFFF == 1:
+        storage.methods[DELETE](storage)
 
 
 cdef int learn(object array, Tensor tensor) except -1:
@@ -197,7 +203,7 @@ cdef int learn(object array, Tensor tensor) except -1:
 
 cdef bint layouts_match() except -1:
     """Compare every field used here with the public answer, reading only what is known good."""
-    global python_words, heap_deleter
+    global python_words, heap_deleter, conj_key, neg_key
     probe = torch.empty(200, dtype=torch.int16, device="cpu").as_strided((3, 5), (17, 2), 7)
     cdef TensorImpl* impl = impl_of(probe)
     public = probe.untyped_storage()
@@ -219,18 +225,20 @@ cdef bint layouts_match() except -1:
     ):
         return False
     probe.numpy()
+    conj_key = torch._C.DispatchKeySet(torch._C.DispatchKey.Conjugate).raw_repr()
+    neg_key = torch._C.DispatchKeySet(torch._C.DispatchKey.Negative).raw_repr()
     shared = torch.empty(4, device="cpu")._lazy_clone()
     with torch.inference_mode(False):
         plain, leaf = torch.empty(2, device="cpu"), torch.empty(2, device="cpu").requires_grad_()
         samples = (plain, leaf, plain[1:], leaf[1:])
     return (
         not storage.resizable and impl_of(shared).storage.needs_care
-        and [requires_grad(x) for x in samples] == [x.requires_grad for x in samples]
+        and {requires_grad(x) == x.requires_grad for x in samples} == {True}
     )
 
 
 cdef bint self_test() except -1:
-    version = tuple([int(part) for part in torch.__version__.split(".")[:2]])
+    version = tuple(map(int, torch.__version__.split(".")[:2]))
     if not SHORTCUTS_ALLOWED or sys.platform == "win32" or not (2, 10) <= version <= (2, 14):
         return False
     # The first call may come under a fake-tensor mode, or any other.

@@ -16,7 +16,7 @@ from fdx.sharing import blocks
 Ticket = tuple[str, bytes, int, bytes | None]
 """A GPU's UUID, an allocation's handle and size, and an event's handle if writes are pending."""
 
-_LEGACY_STREAM = 1
+LEGACY_STREAM = 1
 _HANDLE_BYTES = 64
 _LAZY_PEER_ACCESS = 1
 _INTERPROCESS_EVENT = 4 | 2  # It must also be without timing.
@@ -57,7 +57,7 @@ def ticket_for(buffer: Tensor, gpu: int) -> tuple[Ticket, int, object] | None:
         with Current(gpu):
             created = bindings.call("cuEventCreate", _INTERPROCESS_EVENT)
             event = Resource(created, "cuEventDestroy", gpu)
-            bindings.call("cuEventRecord", created, _LEGACY_STREAM)
+            bindings.call("cuEventRecord", created, LEGACY_STREAM)
             handle = bindings.call("cuIpcGetEventHandle", created)
             event_handle = ctypes.string_at(handle.getPtr(), _HANDLE_BYTES)
     return (_uuid_of(gpu), memory, nbytes, event_handle), offset, event
@@ -75,7 +75,7 @@ def open_ticket(ticket: Ticket, lease: object) -> Tensor:
         with Current(gpu):
             handle = _as_struct("CUipcEventHandle", event_handle)
             event = bindings.call("cuIpcOpenEventHandle", handle)
-            bindings.call("cuStreamWaitEvent", _LEGACY_STREAM, event, 0)
+            bindings.call("cuStreamWaitEvent", LEGACY_STREAM, event, 0)
             bindings.call("cuEventDestroy", event)
     # A tuple frees its last item first: the mapping closes before the owner hears that it may free.
     return blocks.gpu_block(mapping.value, nbytes, gpu, (lease, mapping))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from fdx.core.device import Device, DeviceType, as_device
+from fdx.core.device import GPU_TYPES, HOST_TYPES, Device, DeviceType, as_device
 from fdx.core.tensor import Tensor
 from fdx.cuda.memory import is_from_own_pool
 from fdx.errors import BadArgumentError, CopyRequiredError, UnsupportedDeviceError
@@ -13,10 +13,6 @@ from fdx.exchange import creation
 from fdx.exchange.calls import from_dlpack
 from fdx.sharing import blocks, gpu_memory, host_memory, leases, parts
 from fdx.sharing.errors import SharingError
-
-_HOST_TYPES = (DeviceType.CPU.value, DeviceType.CUDA_HOST.value)
-_GPU_TYPES = (DeviceType.CUDA.value, DeviceType.CUDA_MANAGED.value)
-_LEGACY_STREAM = 1
 
 Piece = tuple[str, Any, int, dict[str, Any]]
 """One buffer: "host", "gpu" or "empty", a ticket or a device, an offset and an outline.
@@ -115,9 +111,9 @@ def _open(piece: Piece, lease: object) -> Tensor:
 
 
 def _allocate(nbytes: int, kind: int, index: int) -> Tensor:
-    if kind in _HOST_TYPES:
+    if kind in HOST_TYPES:
         return host_memory.allocate(nbytes)
-    if kind in _GPU_TYPES:
+    if kind in GPU_TYPES:
         return gpu_memory.allocate(nbytes, index)
     raise UnsupportedDeviceError(
         f"fdx shares host and CUDA memory, not {Device(kind, index)}; move it to the CPU"
@@ -126,12 +122,12 @@ def _allocate(nbytes: int, kind: int, index: int) -> Tensor:
 
 def _offer(buffer: Tensor, copy: bool | None) -> Offered:
     kind, index = buffer.__dlpack_device__()
-    on_gpu = kind in _GPU_TYPES
+    on_gpu = kind in GPU_TYPES
     if buffer.size == 0:
         device = str(buffer.origin.uuid) if on_gpu else None
         return ("empty", device, 0, blocks.outline(buffer)), buffer, None
     if on_gpu:
-        buffer = from_dlpack(buffer, stream=_LEGACY_STREAM)
+        buffer = from_dlpack(buffer, stream=gpu_memory.LEGACY_STREAM)
     found = None if copy else _locate(buffer, kind, index)
     if found is not None:
         return found
@@ -152,7 +148,7 @@ def _offer(buffer: Tensor, copy: bool | None) -> Offered:
 
 
 def _locate(buffer: Tensor, kind: int, index: int) -> Offered | None:
-    on_gpu = kind in _GPU_TYPES
+    on_gpu = kind in GPU_TYPES
     found = gpu_memory.ticket_for(buffer, index) if on_gpu else host_memory.ticket_for(buffer)
     if found is None:
         return None

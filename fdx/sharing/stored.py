@@ -6,7 +6,7 @@ from pickle import PickleBuffer
 from typing import Any
 from zlib import crc32
 
-from fdx.core.device import DeviceType
+from fdx.core.device import GPU_TYPES
 from fdx.core.tensor import Tensor
 from fdx.cuda.devices import devices, find_device
 from fdx.errors import CudaUnavailableError, UnsupportedDTypeError
@@ -15,7 +15,6 @@ from fdx.sharing import blocks, parts
 from fdx.sharing.errors import StoredFormError
 
 VERSION = 1
-_GPU_TYPES = (DeviceType.CUDA, DeviceType.CUDA_MANAGED)
 _CORRUPTION = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -80,7 +79,7 @@ def _read(text: str, checksum: int, buffers: tuple[Any, ...]) -> tuple[Any, list
 def _gpu_of(piece: Tensor) -> str | None:
     """The UUID of the GPU that holds it now: empty if that is unknown, and None for the host."""
     kind, index = piece.__dlpack_device__()
-    if kind not in _GPU_TYPES:
+    if kind not in GPU_TYPES:
         return None
     return next((str(gpu.uuid) for gpu in devices() if gpu.ordinal == index), "")
 

@@ -41,6 +41,23 @@ def test_lazy_bits_are_resolved(source, target):
         fdx.from_dlpack(z.conj().imag, copy=False)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("rows", [0, 1, 3, 3001])
+def test_lazy_views_of_any_layout_and_size(dtype, rows):
+    parts = np.resize([0.0, -0.0, 1.5, -2, np.inf, 7, 3], (2, rows, 7))
+    values = parts[0].astype(dtype)
+    if values.dtype.kind == "c":
+        values.imag = parts[1, :, ::-1]
+    tensor = torch.tensor(values)
+    fdx.to_numpy(tensor)
+    for select in (lambda x: x, lambda x: x.T, lambda x: x[1:, ::2]):
+        view, expected = select(tensor), select(values)
+        assert_same(fdx.to_numpy(view.conj()), expected.conj())
+        for lazy in (view._neg_view(), view.conj()._neg_view()):
+            assert_same(fdx.to_numpy(lazy), lazy.numpy(force=True))
+    assert_same(tensor, values)
+
+
 def test_autograd_is_refused_only_in_grad_mode():
     weight = torch.nn.Parameter(torch.ones(3))
     for tensor in (weight, weight * 2, weight[1:], weight):

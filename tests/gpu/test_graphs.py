@@ -125,3 +125,15 @@ def test_host_copies_are_refused_without_breaking_the_capture(torch):
                 call()
         result = fdx.to_torch(source, copy=True)
     assert_replays(graph.replay, source, result, lambda n: n)
+
+
+def test_the_first_transfer_may_follow_a_capture():
+    script = """
+        import cupy, numpy as np, torch, fdx
+        source = torch.ones(8, device="cuda")
+        cupy.ones(8, "f4").__imul__(2)
+        with cupy.cuda.Stream(non_blocking=True), torch.cuda.graph(torch.cuda.CUDAGraph()):
+            fdx.to_cupy(source + 1).__imul__(2)
+        print(fdx.to_numpy(fdx.to_cupy(np.ones(1 << 20))).sum())
+    """
+    assert float(run_script(script)) == 1 << 20

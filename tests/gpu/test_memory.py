@@ -190,3 +190,10 @@ def test_a_move_is_refused_under_copy_false(cupy):
     for call, source in ((fdx.to_numpy, cupy.ones(2)), (fdx.to_cupy, np.ones(2))):
         with pytest.raises(errors.CopyRequiredError, match="must move"):
             call(source, copy=False)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f4"])
+def test_uploads_of_transposed_and_narrow_arrays(dtype):
+    values = np.random.default_rng(0).integers(0, 255, (1030, 3 * 771)).astype(dtype)
+    for array in (values[::-1].T, values.reshape(1030, -1, 3)[..., ::-1]):
+        assert_same(fdx.to_cupy(array), array)

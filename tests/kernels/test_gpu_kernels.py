@@ -42,6 +42,23 @@ def test_an_output_shares_the_arguments_stream(torch, cupy, place):
             assert (out.stream, out.data_ptr % 256) == (a.stream, 0)
 
 
+def test_each_call_asks_for_the_streams_anew(torch, cupy):
+    tensor, array = torch.ones(3, device="cuda"), cupy.ones(3)
+    four = Signature(a=Arg(), b=Arg(), c=Arg(), d=Arg())
+    for _ in range(2):
+        ours, theirs = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+        with torch.cuda.stream(ours), theirs:
+            assert {x.stream for x in four(tensor, tensor, array, array)} == {ours.cuda_stream}
+            assert {x.stream for x in four(array, array, tensor, tensor)} == {theirs.ptr}
+
+
+def test_a_copied_argument_does_not_name_its_siblings_stream(torch):
+    signature = Signature(a=Arg(device="cuda", copy=True), out=Arg(writable=True))
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        _, out = signature(torch.ones(3), torch.ones(3, device="cuda"))
+    assert out.stream == side.cuda_stream
+
+
 def test_the_kernel_runs_on_torchs_stream(silu, torch):
     side = torch.cuda.Stream()
 

@@ -66,11 +66,9 @@ def add_torch():
     CALLS.clear()
     CALLS["from torch"] = lambda: fdx.to_numpy(source)
     CALLS["like torch"] = lambda: fdx.empty(3, "float32", like=source)
-    # The shortcut calls torch's C++ from C, where an exception ends the process.
-    if not import_module("fdx.frameworks.torch_constructors").ENABLED:
-        CALLS["to_torch"] = lambda: fdx.to_torch(DEEP)
-        CALLS["to_torch of a Tensor"] = lambda: fdx.to_torch(TENSOR)
-        CALLS["copy to torch"] = lambda: fdx.to_torch(DEEP[::-1])
+    CALLS["to_torch"] = lambda: fdx.to_torch(DEEP)
+    CALLS["to_torch of a Tensor"] = lambda: fdx.to_torch(TENSOR)
+    CALLS["copy to torch"] = lambda: fdx.to_torch(DEEP[::-1])
 
 
 def attempt(call, failing, *arguments):

@@ -85,6 +85,30 @@ def test_the_chunks_of_a_very_large_copy(strides):
     check_copy(strided(np.dtype(">u4"), ((32 << 20) // 12 + 1, 3), strides))
 
 
+@settings(max_examples=150)
+@given(
+    WHOLE.map(np.dtype),
+    st.lists(st.sampled_from([9, 63, 64, 65, 130, 257]), min_size=2, max_size=2),
+    st.lists(st.sampled_from([2, 3, 5]), max_size=2),
+    st.data(),
+)
+def test_transpositions_end_anywhere_in_a_tile(dtype, long, short, data):
+    shape = [*short, *long]
+    steps = [slice(None, None, data.draw(st.sampled_from([1, -1, 2]))) for _ in shape]
+    array = noise(prod(shape) * dtype.itemsize).view(dtype).reshape(shape)[tuple(steps)]
+    check_copy(array[..., ::-1].transpose(data.draw(st.permutations(range(len(shape))))))
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">f4"])
+@pytest.mark.parametrize("channels", [2, 3, 8, 9])
+def test_images_with_few_channels(dtype, channels):
+    count = 3 * 71 * 1031 * channels
+    image = noise(count * np.dtype(dtype).itemsize).view(dtype).reshape(3, 71, 1031, channels)
+    check_copy(image[..., ::-1])
+    check_copy(image[:, ::2, 1:, ::-1])
+    check_copy(image.reshape(3, channels, 71, 1031)[:, :, 1:].transpose(0, 2, 3, 1))
+
+
 def bits_of(memory):
     return np.unpackbits(memory, bitorder="little")
 
