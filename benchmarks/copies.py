@@ -50,8 +50,14 @@ CASES: dict[str, tuple[Any, Call, Call]] = {
         fdx.to_torch,
         via_copy,
     ),
+    "Broadcast to torch": (
+        lambda n: np.broadcast_to(floats(16), (16, n // 16)),
+        fdx.to_torch,
+        via_copy,
+    ),
     "Big-endian to torch": (lambda n: floats(n, ">f4"), fdx.to_torch, via_astype),
     "Stepped to JAX": (lambda n: floats(2 * n)[:, ::2], fdx.to_jax, via_put),
+    "Stepped and transposed to JAX": (lambda n: square(4 * n)[::2, ::2], fdx.to_jax, via_put),
     "Unaligned to JAX": (lambda n: floats(n + 16).ravel()[1:], fdx.to_jax, via_put),
 }
 

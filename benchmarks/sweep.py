@@ -2,6 +2,8 @@
 
 import array
 import contextlib
+import ctypes
+import mmap
 import threading
 from types import SimpleNamespace
 from typing import Any
@@ -40,6 +42,19 @@ def refused(call: Call) -> Call:
     return attempt
 
 
+def after_asking_the_device(producer: Any) -> Any:
+    producer.__dlpack_device__()
+    return np.from_dlpack(producer)
+
+
+def arrow_copy(column: Any) -> Any:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def put(values: Any) -> Any:
+    return jax.device_put(values, CPU)
+
+
 ARRAY, TENSOR = np.ones((7, 9), "f4"), torch.ones(7, 9)
 CPU = jax.devices("cpu")[0]
 OURS = fdx.from_dlpack(ARRAY)
@@ -60,6 +75,11 @@ CASES: list[tuple[str, Any, Call, str, Call]] = [
     ("a conj view", (TENSOR * 1j).conj(), to_numpy, "force=True", lambda t: t.numpy(force=True)),
     ("bytes", b"x" * 99, to_numpy, "frombuffer", lambda b: np.frombuffer(b, np.uint8)),
     ("array.array", array.array("f", [1] * 9), to_numpy, "asarray", numpy_of),
+    ("an mmap", mmap.mmap(-1, 4096), to_numpy, "asarray", numpy_of),
+    ("a ctypes array", (ctypes.c_float * 9)(), to_numpy, "asarray", numpy_of),
+    ("a NumPy scalar", np.float32(1), to_numpy, "asarray", numpy_of),
+    ("a NumPy scalar to torch", np.float32(1), to_torch, "as_tensor", torch.as_tensor),
+    ("a NumPy subclass to NumPy", ARRAY.view(ArraySubclass), to_numpy, "asarray", numpy_of),
     (
         "an array interface",
         SimpleNamespace(__array_interface__=ARRAY.__array_interface__),
@@ -68,6 +88,7 @@ CASES: list[tuple[str, Any, Call, str, Call]] = [
         numpy_of,
     ),
     ("a Python producer", Producer(), to_numpy, "np.from_dlpack", np.from_dlpack),
+    ("the same", Producer(), to_numpy, "with __dlpack_device__", after_asking_the_device),
     ("the same to torch", Producer(), to_torch, "torch.from_dlpack", torch.from_dlpack),
     (
         "a capsule to torch",
@@ -77,6 +98,10 @@ CASES: list[tuple[str, Any, Call, str, Call]] = [
         lambda a: torch.from_dlpack(a.__dlpack__()),
     ),
     ("Arrow", pa.array([1.0] * 9), to_numpy, "to_numpy()", pa.Array.to_numpy),
+    ("Arrow booleans", pa.array([True] * 999), to_numpy, "to_numpy()", arrow_copy),
+    ("Arrow chunks", pa.chunked_array([[1.0] * 9] * 3), to_numpy, "to_numpy()", arrow_copy),
+    ("no elements to JAX", np.ones((0, 3), "f4"), fdx.to_jax, "device_put", put),
+    ("int4 to JAX", ARRAY.astype(ml_dtypes.int4), fdx.to_jax, "device_put", put),
     (
         "JAX bfloat16",
         jax.device_put(ARRAY.astype(ml_dtypes.bfloat16), CPU),
@@ -101,13 +126,27 @@ CASES: list[tuple[str, Any, Call, str, Call]] = [
         lambda t: t.numpy().copy(),
     ),
     (
+        "copy=True within NumPy",
+        ARRAY,
+        lambda a: to_numpy(a, copy=True),
+        "copy()",
+        lambda a: a.copy(),
+    ),
+    (
         "to_like",
         ARRAY,
         lambda a: fdx.to_like(a, TENSOR),
         "as_tensor",
         lambda a: torch.as_tensor(a, device=TENSOR.device),
     ),
-    ("empty", (7, 9), lambda s: fdx.empty(s, "float32"), "np.empty", lambda s: np.empty(s, "f4")),
+    ("empty", (7, 9), lambda s: fdx.empty(s, "f4"), "np.empty", lambda s: np.empty(s, "f4")),
+    (
+        "from_pointer",
+        ARRAY.ctypes.data,
+        lambda p: fdx.from_pointer(p, (7, 9), "f4", owner=ARRAY),
+        "ndarray over ctypes",
+        lambda p: np.ndarray((7, 9), "f4", (ctypes.c_char * 252).from_address(p)),
+    ),
     (
         "a refusal",
         torch.ones(1).requires_grad_(),

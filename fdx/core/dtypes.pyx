@@ -15,6 +15,7 @@ cnp.import_array()
 
 cdef enum:
     CODES = dl.kDLFloat4_e2m1fn + 1
+    MAX_SPELLINGS = 1024
     MAX_TYPE_NUMBER = 512  # NumPy numbers its own types from 0, and ml_dtypes' from 256.
 
 
@@ -71,6 +72,7 @@ cdef int8_t row_by_type_number[MAX_TYPE_NUMBER]
 cdef dl.DLDataType row_types[MAX_ROWS]
 cdef list table = []
 cdef dict by_name = {}
+cdef dict spellings = {}
 
 
 cdef DType new_dtype(str name, int row, int code, int bits, int lanes):
@@ -217,13 +219,15 @@ cdef DType parse_name(str text):
 
 cdef DType parse_with_numpy(object value):
     cdef DLDataType dtype
-    try:
-        descr = None if value is None else np.dtype(value)
-    except (TypeError, ValueError, SyntaxError):
-        descr = None
+    descr = value
+    if value is not None and not cnp.PyArray_DescrCheck(value):
+        try:
+            descr = np.dtype(value)
+        except (TypeError, ValueError, SyntaxError):
+            descr = None
     if descr is None:
         raise BadArgumentError(f"unknown dtype {value!r}; the names are {', '.join(by_name)}")
-    if not descr.isnative:
+    if not cnp.PyArray_ISNBO((<cnp.dtype>descr).byteorder):
         raise BadArgumentError(f"dtype {value!r} is not in this machine's byte order")
     read_numpy_dtype(descr, &dtype)
     return dtype_of(dtype)
@@ -233,9 +237,16 @@ cpdef DType as_dtype(object value):
     """The DType for a name in any case, or for any framework's dtype."""
     if type(value) is DType:
         return value
-    known = by_name.get(value) if type(value) is str else None
-    if known is not None:
-        return <DType>known
-    if isinstance(value, str) or type(value).__module__ == "torch":
-        return parse_name(str(value))
-    return parse_with_numpy(value)
+    if cnp.PyArray_DescrCheck(value):
+        return parse_with_numpy(value)
+    if type(value) is not str and type(value) is not type:
+        if not isinstance(value, str) and type(value).__module__ != "torch":
+            return parse_with_numpy(value)
+        value = str(value)
+    dtype = spellings.get(value)
+    if dtype is None:
+        dtype = parse_name(value) if type(value) is str else parse_with_numpy(value)
+        # Another class may have a dtype attribute that changes.
+        if len(spellings) < MAX_SPELLINGS and (type(value) is str or issubclass(value, np.generic)):
+            spellings[value] = dtype
+    return <DType>dtype

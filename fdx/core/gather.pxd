@@ -4,6 +4,9 @@ from fdx.core.layout cimport MAX_AXES
 from fdx.core.tensor cimport Tensor
 
 
+cdef enum:
+    SMALL_COPY = 1 << 16  # Below this, releasing the GIL costs more than the copy.
+
 cdef struct Axis:
     int64_t extent
     int64_t stride  # In bytes.

@@ -8,12 +8,11 @@ from fdx.core.dtypes cimport element_bytes
 from fdx.core.layout cimport MAX_AXES, SWAPPED, is_dense
 from fdx.core.portable cimport fetch_add
 from fdx.core.tensor cimport Tensor, byte_count, stride_unit
-from fdx.core.word_loops cimport copy_run, spread_run, swap_bytes
+from fdx.core.word_loops cimport copy_run, spread_run, swap_bytes, transpose_words
 from fdx.core.workers cimport run_shared
 
 cdef enum:
     MAX_WORD = 16
-    SMALL_COPY = 1 << 16  # Below this, releasing the GIL costs more than the copy.
     BYTES_PER_WORKER = 1 << 19
     SMALL_CHUNK = 1 << 17  # Stays in the cache between the copy and the swap.
     LARGE_CHUNK = 1 << 21  # A huge page, so that two threads seldom fault on the same one.
@@ -153,11 +152,9 @@ cdef void gather_tile(const Job* job, int64_t number) noexcept nogil:
     cdef int64_t pitch = rows * word + CACHE_LINE, stride = plan.axes[job.tile_axis].stride
     for index in range(columns):
         copy_run(buffer + index * pitch, source + index * plan.axes[0].stride, rows, stride, word)
-    for index in range(rows):
-        copy_run(out, buffer + index * word, columns, pitch, word)
-        if plan.swap:
-            swap_bytes(out, out, columns * word, plan.swap)
-        out += out_pitch
+    transpose_words(out, out_pitch, buffer, pitch, rows, columns, word)
+    for index in range(rows if plan.swap else 0):
+        swap_bytes(out + index * out_pitch, out + index * out_pitch, columns * word, plan.swap)
 
 
 cdef void gather_chunks(void* pointer) noexcept nogil:

@@ -196,7 +196,11 @@ cdef int read_axes(object values, str name, int64_t* out) except -1:
     """Read an integer or a sequence of them into MAX_AXES places, and return the count."""
     cdef int count = 0
     try:
-        if type(values) is not tuple:
+        if type(values) is int:
+            values = (values,)
+        elif type(values) is list and len(<list>values) <= MAX_AXES or isinstance(values, tuple):
+            values = tuple(values)
+        else:
             values = tuple(islice(values, MAX_AXES + 1)) if iterable(values) else (values,)
         for value in <tuple>values:
             if count == MAX_AXES:

@@ -45,6 +45,21 @@ static inline int fdx_add_overflows(int64_t a, int64_t b, int64_t *out) {
 #define fdx_pause() ((void)0)
 #endif
 
+/* Transpose four rows of four 32-bit words, which no vectoriser does by itself. */
+#if defined(__x86_64__) || defined(_M_X64)
+#include <xmmintrin.h>
+#define FDX_HAS_TRANSPOSE 1
+static inline void fdx_transpose4(char *out, int64_t out_pitch, const char *in, int64_t pitch) {
+  __m128 rows[4];
+  for (int i = 0; i < 4; i++) rows[i] = _mm_loadu_ps((const float *)(in + i * pitch));
+  _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
+  for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(out + i * out_pitch), rows[i]);
+}
+#else
+#define FDX_HAS_TRANSPOSE 0
+#define fdx_transpose4(out, out_pitch, in, pitch) ((void)0)
+#endif
+
 /* Linux often wakes a thread on the waker's core, where it waits for milliseconds. Let `thread`
  * run wherever the caller may, except here. `*avoided` remembers the core, to spare the calls. */
 #ifdef __linux__

@@ -14,5 +14,7 @@ cdef extern from "portable.h" nogil:
     uint16_t swap16 "fdx_swap16"(uint16_t value)
     uint32_t swap32 "fdx_swap32"(uint32_t value)
     uint64_t swap64 "fdx_swap64"(uint64_t value)
+    const bint HAS_TRANSPOSE "FDX_HAS_TRANSPOSE"
+    void transpose4 "fdx_transpose4"(char* out, int64_t out_pitch, const char* rows, int64_t pitch)
     void pause "fdx_pause"()
     void keep_off_this_core "fdx_keep_off_this_core"(unsigned long thread, int* avoided)

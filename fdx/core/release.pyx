@@ -30,6 +30,9 @@ cdef inline void run(Releaser releaser, void* resource) noexcept:
     cdef PyObject* kind
     cdef PyObject* value
     cdef PyObject* traceback
+    if releaser == drop_reference:
+        releaser(resource)
+        return
     PyErr_Fetch(&kind, &value, &traceback)
     releaser(resource)
     PyErr_Restore(kind, value, traceback)

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint8_t
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU
 from fdx.core.description cimport describe
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, element_bits
-from fdx.core.host cimport allocate_host, as_ndarray, blank_like
+from fdx.core.host cimport allocate_host, as_ndarray
 from fdx.core.layout cimport COPIED, MAX_AXES, PADDED, READ_ONLY, SCATTERED
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor
@@ -44,10 +44,10 @@ cdef object byte_array(Tensor tensor):
 
 
 cdef Tensor new_host_tensor(DLTensor wanted, int traits):
-    cdef Tensor template = new_tensor(None)
-    wanted.strides, wanted.data = NULL, <void*>template
-    describe(template, &wanted, traits)
-    cdef Tensor fresh = blank_like(template, DLDevice(kDLCPU, 0))
+    cdef Tensor fresh = new_tensor(None)
+    wanted.data, wanted.device = <void*>fresh, DLDevice(kDLCPU, 0)
+    wanted.strides, wanted.byte_offset = NULL, 0
+    describe(fresh, &wanted, traits | COPIED)
     allocate_host(fresh)
     return fresh
 
@@ -78,6 +78,30 @@ cdef Tensor unpack(Tensor tensor):
     return padded
 
 
+cdef inline int64_t split_bytes(
+    const uint8_t* data, int bits, int64_t count, uint8_t* out
+) noexcept nogil:
+    cdef int64_t index
+    cdef int place, each = 8 // bits
+    cdef uint8_t byte
+    for index in range(count // each):
+        byte = data[index]
+        for place in range(each):
+            out[index * each + place] = (byte >> (place * bits)) & ((1 << bits) - 1)
+    return count // each * each
+
+
+cdef int64_t unpack_bytes(
+    const uint8_t* data, int bits, int64_t count, uint8_t* out
+) noexcept nogil:
+    """Unpack whole bytes, and return how many elements. Constant widths are vectorised."""
+    if bits == 4:
+        return split_bytes(data, 4, count, out)
+    if bits == 2:
+        return split_bytes(data, 2, count, out)
+    return split_bytes(data, 1, count, out) if bits == 1 else 0
+
+
 cdef uint8_t* unpack_axes(
     const uint8_t* data, int64_t first, int bits, int ndim, const int64_t* shape,
     const int64_t* strides, uint8_t* out,
@@ -90,7 +114,10 @@ cdef uint8_t* unpack_axes(
                 data, first + index * strides[0], bits, ndim - 1, shape + 1, strides + 1, out
             )
         return out
-    for index in range(shape[0]):
+    cdef int64_t done = 0
+    if strides[0] == 1 and first * bits % 8 == 0:
+        done = unpack_bytes(data + first * bits // 8, bits, shape[0], out)
+    for index in range(done, shape[0]):
         bit = (first + index * strides[0]) * bits
         window = data[bit >> 3]
         if (bit & 7) + bits > 8:
@@ -115,6 +142,31 @@ cdef Tensor unpack_pairs(Tensor tensor):
     return padded
 
 
+cdef inline int64_t join_bytes(
+    const uint8_t* values, int bits, int64_t count, uint8_t* out
+) noexcept nogil:
+    cdef int64_t index
+    cdef int place, each = 8 // bits
+    cdef uint8_t byte
+    for index in range(count // each):
+        byte = 0
+        for place in range(each):
+            byte |= (values[index * each + place] & ((1 << bits) - 1)) << (place * bits)
+        out[index] = byte
+    return count // each * each
+
+
+cdef int64_t pack_bytes(
+    const uint8_t* values, int bits, int64_t count, uint8_t* out
+) noexcept nogil:
+    """The inverse of unpack_bytes."""
+    if bits == 4:
+        return join_bytes(values, 4, count, out)
+    if bits == 2:
+        return join_bytes(values, 2, count, out)
+    return join_bytes(values, 1, count, out) if bits == 1 else 0
+
+
 cdef Tensor pack(Tensor tensor):
     """A row-major packed copy of padded host data."""
     cdef Tensor packed = new_host_tensor(tensor.dl, 0)
@@ -126,9 +178,11 @@ cdef Tensor pack(Tensor tensor):
     cdef uint8_t* out = <uint8_t*>packed.dl.data
     cdef int bits = element_bits(tensor.dl.dtype), filled = 0
     cdef unsigned window = 0
-    cdef int64_t index
+    cdef int64_t index, done
     with nogil:
-        for index in range(packed.layout.size):
+        done = pack_bytes(values, bits, packed.layout.size, out)
+        out += done * bits // 8
+        for index in range(done, packed.layout.size):
             window |= (values[index] & ((1 << bits) - 1)) << filled
             filled += bits
             if filled >= 8:

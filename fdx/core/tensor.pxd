@@ -18,7 +18,7 @@ cdef class Tensor:
     cdef object owner
     cdef Releaser releaser
     cdef void* resource
-    cdef bint releases_directly  # The releaser itself calls release() before any foreign code.
+    cdef bint releases_directly  # The releaser itself calls release() before it frees an owner.
     # Where the data is ready. None on the host: now. None on a GPU: unknown.
     cdef Stream ready
     # With DEFERRED, a Deferred. On a device that fdx cannot drive, the array that it came from.

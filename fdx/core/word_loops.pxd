@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fdx.core.portable cimport swap16, swap32, swap64
+from fdx.core.portable cimport HAS_TRANSPOSE, swap16, swap32, swap64, transpose4
 
 
 cdef inline void spread_words(
@@ -25,9 +25,15 @@ cdef inline void copy_words(
     char* out, const char* source, int64_t count, int64_t stride, size_t word
 ) noexcept nogil:
     cdef int64_t index
+    cdef char repeated[16]
     if stride == -<int64_t>word:  # With a constant stride, the compiler vectorises.
         for index in range(count):
             memcpy(out + index * word, source - index * word, word)
+        return
+    if stride == 0:
+        memcpy(repeated, source, word)
+        for index in range(count):
+            memcpy(out + index * word, repeated, word)
         return
     if stride == 2 * <int64_t>word:
         for index in range(count):
@@ -67,6 +73,27 @@ cdef inline void spread_run(
         spread_words(out, pitch, source, stride, count, 8)
     else:
         spread_words(out, pitch, source, stride, count, 16)
+
+
+cdef inline void transpose_words(
+    char* out, int64_t out_pitch, const char* source, int64_t pitch, int64_t rows, int64_t columns,
+    int word,
+) noexcept nogil:
+    """`rows` and `columns` are those of `out`."""
+    cdef int64_t row, block, done, whole = rows // 4 * 4 if HAS_TRANSPOSE and word == 4 else 0
+    for row in range(0, whole, 4):
+        for block in range(columns // 4):
+            transpose4(
+                out + row * out_pitch + 16 * block, out_pitch, source + 4 * (block * pitch + row),
+                pitch,
+            )
+    for row in range(rows):
+        done = columns // 4 * 4 if row < whole else 0
+        if done < columns:
+            copy_run(
+                out + row * out_pitch + done * word, source + done * pitch + row * word,
+                columns - done, pitch, word,
+            )
 
 
 cdef inline void swap_bytes(

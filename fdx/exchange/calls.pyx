@@ -4,7 +4,11 @@ from fdx.exchange.convert cimport convert, read_stream_argument, start_request
 from fdx.exchange.dispatch cimport load_framework
 from fdx.exchange.tables cimport framework_like
 from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.numpy cimport copy_small
 
+import numpy as np
+
+cdef object ndarray = np.ndarray
 cdef Framework native = load_framework("fdx"), numpy = load_framework("numpy")
 cdef Framework torch = None, cupy = None, jax = None
 
@@ -26,6 +30,10 @@ def from_dlpack(x, /, *, copy=None, device=None, stream=None):
 def to_numpy(x, /, *, copy=None):
     """A NumPy array with the values of `x`, in the same memory whenever that is safe."""
     cdef Request request
+    if type(x) is ndarray:  # NumPy's own calls for these take less time than a request.
+        result = x if copy is None else copy_small(x) if copy is True else None
+        if result is not None:
+            return result
     start_request(&request, numpy, copy, None)
     return convert(x, &request)
 

@@ -77,7 +77,7 @@ cdef Reader choose_reader(object array):
                 return reader
         if "__dlpack__" in vars(base):
             return dlpack.producer_reader
-    return buffers.buffer_reader if PyObject_CheckBuffer(array) else buffers.interface_reader
+    return buffers.BufferReader(array) if PyObject_CheckBuffer(array) else buffers.interface_reader
 
 
 cdef Framework framework_of(object like):

@@ -1,22 +1,34 @@
 """PyArrow, whose arrays are immutable, may have nulls, and pack booleans into bits."""
 
 cimport cython
+from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND
 from libc.stdint cimport int64_t
 
-from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
-from fdx.core.dtypes cimport as_dtype
-from fdx.core.layout cimport READ_ONLY
+from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU, kDLUInt
+from fdx.core.description cimport describe
+from fdx.core.dtypes cimport DType, as_dtype
+from fdx.core.layout cimport COPIED, READ_ONLY
+from fdx.core.lifetime cimport new_tensor
+from fdx.core.subbyte cimport unpack
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Reader, Request, defer
+from fdx.frameworks.base cimport Reader, Request, copies_now, defer
+from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport read_host_producer
 
 from functools import partial
 
 import pyarrow as pa
 
-from fdx.errors import HiddenMeaningError, UnsupportedDTypeError, type_name
+from fdx.core.dtypes import NUMPY_NAMES
+from fdx.errors import HiddenMeaningError, MalformedTensorError, UnsupportedDTypeError, type_name
+from fdx.frameworks import numpy
 
 cdef object ChunkedArray = pa.ChunkedArray, BooleanArray = pa.BooleanArray
+cdef Reader numpy_framework = numpy.framework
+cdef DType BOOL = as_dtype("bool")
+cdef dict DTYPES = {
+    pa.type_for_alias(name).id: as_dtype(name) for name in NUMPY_NAMES if "complex" not in name
+}
 
 
 @cython.final
@@ -29,22 +41,54 @@ cdef class ArrowReader(Reader):
             )
         if type(array) is ChunkedArray:
             if array.num_chunks != 1:
-                return defer_column(array, f"the column is in {array.num_chunks} chunks")
+                dtype = dtype_of_column(array)
+                if copies_now(request):
+                    return read_new_ndarray(array.to_numpy(), request)
+                return defer_column(array, dtype, f"the column is in {array.num_chunks} chunks")
             array = array.chunk(0)
         if type(array) is BooleanArray:
-            return defer_column(array, "Arrow packs booleans into bits")
+            if copies_now(request) and len(array):
+                return unpack_booleans(array)
+            return defer_column(array, BOOL, "Arrow packs booleans into bits")
         cdef Tensor tensor = read_host_producer(array)
         tensor.layout.traits |= READ_ONLY
         return tensor
 
 
-cdef Tensor defer_column(object column, str reason):
+cdef DType dtype_of_column(object column):
     kind = column.type
-    if not (pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+    dtype = DTYPES.get(kind.id)
+    if dtype is None:
         raise UnsupportedDTypeError(f"Arrow type {kind} has no DLPack equivalent; cast it first")
+    return dtype
+
+
+cdef Tensor read_new_ndarray(object values, Request* request):
+    cdef Tensor tensor = numpy_framework.read(values, request)
+    tensor.layout.traits |= COPIED
+    return tensor
+
+
+cdef Tensor unpack_booleans(object array):
+    cdef Tensor stored = read_buffer(array.buffers()[1], PyBUF_ND | PyBUF_FORMAT, False)
+    cdef int64_t offset = array.offset, length = len(array), count = offset % 8 + length
+    if offset + length > 8 * stored.layout.size:
+        raise MalformedTensorError(f"{length} booleans from bit {offset} overrun their buffer")
+    cdef DLTensor view = DLTensor(
+        stored.dl.data, stored.dl.device, 1, DLDataType(kDLUInt, 1, 1), &count, NULL, offset // 8
+    )
+    cdef Tensor bits = new_tensor(stored)
+    describe(bits, &view, READ_ONLY)
+    cdef Tensor values = unpack(bits), result = new_tensor(values)
+    view.data, view.byte_offset = values.dl.data, offset % 8
+    view.dtype, view.shape = BOOL.dl, &length
+    describe(result, &view, COPIED)
+    return result
+
+
+cdef Tensor defer_column(object column, DType dtype, str reason):
     cdef int64_t length = len(column)
-    cdef DLDataType dtype = as_dtype(kind.to_pandas_dtype()).dl
-    cdef DLTensor view = DLTensor(NULL, DLDevice(kDLCPU, 0), 1, dtype, &length, NULL, 0)
+    cdef DLTensor view = DLTensor(NULL, DLDevice(kDLCPU, 0), 1, dtype.dl, &length, NULL, 0)
     return defer(&view, reason, partial(column.to_numpy, zero_copy_only=False))
 
 

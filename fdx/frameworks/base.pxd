@@ -80,3 +80,8 @@ cdef inline Stream source_stream(Framework source, Request* request, int device)
     if request.source_stream != NULL and (<Stream>request.source_stream).device == device:
         return <Stream>request.source_stream
     return source.current_stream(device)
+
+
+cdef inline bint copies_now(Request* request) noexcept:
+    """Whether a reader that must copy may just do so, instead of leaving it to the route."""
+    return request.copy == IF_NEEDED and not request.dry_run

@@ -4,6 +4,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.string cimport strchr, strcmp
 
@@ -13,6 +14,8 @@ from fdx.abi.dlpack cimport (
 from fdx.core.description cimport describe
 from fdx.core.layout cimport BYTE_STRIDES, READ_ONLY, SWAPPED
 from fdx.core.lifetime cimport new_tensor
+from fdx.core.portable cimport reference_count
+from fdx.core.release cimport release
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
 from fdx.cuda.memory cimport PAGEABLE, MemoryKind, locate
@@ -23,6 +26,7 @@ from fdx.frameworks.dlpack cimport producer_failure, read_producer
 import sys
 from array import ArrayType
 from functools import lru_cache
+from mmap import mmap
 from pickle import PickleBuffer
 
 import numpy as np
@@ -36,8 +40,8 @@ cdef extern from "Python.h":
     bint PyObject_IS_GC(object value)
 
 
-# An array refers to nothing. Before 3.13, collecting a memoryview that is exported can crash.
-cdef tuple UNWATCHED = (ArrayType, memoryview, PickleBuffer)
+# The first two refer to nothing. Before 3.13, collecting an exported memoryview can crash.
+cdef tuple UNWATCHED = (ArrayType, mmap, memoryview, PickleBuffer)
 cdef object parse_typestr = lru_cache(np.dtype)
 cdef const char* FOREIGN_ORDERS = ">!"
 if sys.byteorder == "big":
@@ -46,10 +50,14 @@ if sys.byteorder == "big":
 
 @cython.final
 cdef class BufferReader(Reader):
+    cdef bint watched
+
+    def __init__(self, array):
+        self.watched = PyObject_IS_GC(array) and type(array) not in UNWATCHED
+
     cdef Tensor read(self, object array, Request* request):
         try:
-            watched = PyObject_IS_GC(array) and type(array) not in UNWATCHED
-            return read_buffer(array, PyBUF_RECORDS_RO, watched)
+            return read_buffer(array, PyBUF_RECORDS_RO, self.watched)
         except Exception as error:
             raise producer_failure(array, error)
 
@@ -90,11 +98,19 @@ cdef Py_buffer* hold_buffer(Tensor tensor, object array, int flags, bint watched
     except BaseException:
         PyMem_Free(buffer)
         raise
-    tensor.releaser, tensor.resource = release_buffer, buffer
+    tensor.releaser, tensor.resource, tensor.releases_directly = release_buffer, buffer, True
     return buffer
 
 
 cdef void release_buffer(void* buffer) noexcept:
+    cdef PyObject* source = <PyObject*>(<Py_buffer*>buffer).obj
+    if source != NULL and reference_count(source) == 1:
+        release(free_buffer, buffer)
+    else:
+        free_buffer(buffer)
+
+
+cdef void free_buffer(void* buffer) noexcept:
     PyBuffer_Release(<Py_buffer*>buffer)
     PyMem_Free(buffer)
 
@@ -194,5 +210,4 @@ cdef int place_on_gpu(Tensor tensor, object handle) except -1:
     return 0
 
 
-buffer_reader = BufferReader()
 interface_reader = InterfaceReader()

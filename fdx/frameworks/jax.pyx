@@ -19,6 +19,7 @@ from fdx.frameworks.base cimport Framework, Request, defer
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport producer_failure, read_producer, stream_for_producer
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -30,12 +31,13 @@ from fdx.errors import (
 )
 from fdx.frameworks.jax_internals import choose_routes
 
-cdef object export_array, import_capsule
-export_array, import_capsule = choose_routes()
+cdef object export_array, import_capsule, put
+export_array, import_capsule, put = choose_routes()
 cdef object config = jax.config
 cdef dict jax_devices = {}
 cdef dict import_streams = {}
 cdef dict working_dtypes = {}
+cdef dict unexported = {}  # By dtype and platform. A refusal by JAX takes as long as the copy.
 
 
 @cython.final
@@ -61,6 +63,10 @@ cdef class Jax(Framework):
                 f"{type_name(array)} has no values of its own to export; call fdx outside jit "
                 "or in jax.pure_callback, and use jax.random.key_data for a key"
             )
+        if unexported and not array.is_deleted():
+            reason = unexported.get((array.dtype, array.platform()))
+            if reason is not None:
+                return self.defer_to(np.array, array, reason)
         # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
         try:
             return read_buffer(array, PyBUF_ND | PyBUF_FORMAT, False)
@@ -86,7 +92,9 @@ cdef class Jax(Framework):
             capsule = export_array(array, None if stream is None else stream.handle)
         except (RuntimeError, ValueError) as error:
             if array.dtype.name in SUBBYTE_NAMES:
-                return self.defer_to(np.array, array, f"JAX does not export {array.dtype}")
+                reason = f"JAX does not export {array.dtype}"
+                unexported[array.dtype, array.platform()] = reason
+                return self.defer_to(np.array, array, reason)
             raise producer_failure(array, error)
         cdef Tensor tensor = take_capsule(capsule)
         if stream is not None and not request.dry_run:
@@ -136,7 +144,7 @@ cdef class Jax(Framework):
     cdef object build(self, Tensor tensor, DLDevice device):
         target = jax_device(device)
         if tensor.layout.traits & PADDED or tensor.layout.size == 0:
-            return put_on(target, as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)))
+            return put(as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)), target)
         stream = self.current_stream(device.device_id).handle if on_gpu(device) else None
         cdef Export* export = export_bare(tensor, 0, True)
         cdef DLTensor* view = &export.managed.legacy.dl_tensor
@@ -146,22 +154,20 @@ cdef class Jax(Framework):
         return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
 
 
-cdef object put_on(object device, object values):
-    with jax.ensure_compile_time_eval():
-        return jax.device_put(values, device)
-
-
 cdef bint round_trips(int row) except -1:
     """JAX names some sub-byte types that its backends cannot hold, or give back altered."""
     if row not in working_dtypes:
-        values = np.array([1, 0, 1], np.uint8).view(numpy_dtype_at(row))
-        try:
-            array = put_on(jax.local_devices()[0], values)
-            with jax.ensure_compile_time_eval():
-                working_dtypes[row] = np.asarray(array.copy()).tobytes() == values.tobytes()
-        except (RuntimeError, TypeError, ValueError):
-            working_dtypes[row] = False
+        with ThreadPoolExecutor(1) as elsewhere:  # Away from the caller's trace and mesh.
+            working_dtypes[row] = elsewhere.submit(keeps_values, numpy_dtype_at(row)).result()
     return working_dtypes[row]
+
+
+def keeps_values(dtype):
+    values = np.array([1, 0, 1], np.uint8).view(dtype)
+    try:
+        return np.asarray(put(values, jax.local_devices()[0]).copy()).tobytes() == values.tobytes()
+    except (RuntimeError, TypeError, ValueError):
+        return False
 
 
 def device_order(device):

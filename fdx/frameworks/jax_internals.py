@@ -1,6 +1,7 @@
-"""Private shortcut: jaxlib's DLPack functions, without the Python that JAX wraps around them."""
+"""Private shortcut: jaxlib's own functions, without the Python that JAX wraps around them."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -13,6 +14,8 @@ Exporter = Callable[[Any, int | None], Any]
 """(array, stream) to a legacy capsule."""
 Importer = Callable[[Any, Any, int | None, int], Any]
 """(legacy capsule, JAX device, stream, DLPack device type) to an array."""
+Putter = Callable[[Any, Any], Any]
+"""(NumPy array, JAX device) to an array."""
 
 
 class _Offer:
@@ -41,17 +44,22 @@ def import_publicly(capsule: Any, device: Any, stream: int | None, device_type: 
         return jax.dlpack.from_dlpack(_Offer(capsule, place, stream))
 
 
-def choose_routes() -> tuple[Exporter, Importer]:
-    """The private pair if a round trip through it is right, else the public one."""
+def put_publicly(values: Any, device: Any) -> Any:
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(values, device)
+
+
+def choose_routes() -> tuple[Exporter, Importer, Putter]:
+    """The private routes if a round trip through them is right, else the public ones."""
     if SHORTCUTS_ALLOWED:
         try:
             return _private_routes()
         except (AttributeError, ImportError, RuntimeError, TypeError, ValueError):
             pass
-    return export_publicly, import_publicly
+    return export_publicly, import_publicly, put_publicly
 
 
-def _private_routes() -> tuple[Exporter, Importer]:
+def _private_routes() -> tuple[Exporter, Importer, Putter]:
     from jaxlib import _jax
 
     take: Any = _jax.dlpack_managed_tensor_to_buffer
@@ -66,12 +74,18 @@ def _private_routes() -> tuple[Exporter, Importer]:
     def take_with_type(capsule: Any, device: Any, stream: int | None, device_type: int) -> Any:
         return take(capsule, device, stream, None, device_type)
 
+    def put(values: Any, device: Any) -> Any:
+        outline = jax.core.ShapedArray(values.shape, values.dtype)
+        return _jax.batched_device_put(outline, sharding_on(device), [values], [device])
+
+    sharding_on = cache(jax.sharding.SingleDeviceSharding)
     importer = take_with_type if "dl_device_type" in take.__doc__ else take_without_type
     device = jax.local_devices(backend="cpu")[0]
     values = np.arange(6, dtype=np.int16).reshape(2, 3)
     first = importer(values.__dlpack__(), device, None, 1)
     second = importer(exporter(first, None), device, None, 1)
     shared = first.unsafe_buffer_pointer() == second.unsafe_buffer_pointer()
-    if not (shared and second.dtype == values.dtype and np.array_equal(second, values)):
-        raise ValueError("jaxlib's private DLPack functions have changed")
-    return exporter, importer
+    results = (second, put(values, device))
+    if not (shared and all(x.dtype == values.dtype and np.array_equal(x, values) for x in results)):
+        raise ValueError("jaxlib's private functions have changed")
+    return exporter, importer, put

@@ -2,10 +2,14 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memcpy
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
+from fdx.core.description cimport describe
 from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_named
+from fdx.core.gather cimport SMALL_COPY
 from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
     BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SWAPPED, Layout, outline_modest,
@@ -46,17 +50,21 @@ for code in "?bBhHiIlLqQefdFD":
     note_builtin(np.dtype(code))
 
 
+cdef inline Builtin* builtin_for(cnp.dtype descr) noexcept:
+    cdef Builtin* builtin = &builtins[descr.type_num & (BUILTIN_TYPES - 1)]
+    return builtin if builtin.descr == <void*>descr else NULL
+
+
 cdef inline uint32_t access(int flags) noexcept:
     return READ_ONLY if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE else 0
 
 
 cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept:
     """What describe() would find, in one pass, if the array is too modest to have a fault."""
-    cdef void* descr = <void*>cnp.PyArray_DESCR(<cnp.ndarray>array)
     cdef void* data = cnp.PyArray_DATA(<cnp.ndarray>array)
     cdef int ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
-    cdef Builtin* builtin = &builtins[cnp.PyArray_TYPE(<cnp.ndarray>array) & (BUILTIN_TYPES - 1)]
-    if builtin.descr != descr or not outline_modest(
+    cdef Builtin* builtin = builtin_for(<cnp.dtype>cnp.PyArray_DESCR(<cnp.ndarray>array))
+    if builtin == NULL or not outline_modest(
         data, ndim, <int64_t*>cnp.PyArray_DIMS(<cnp.ndarray>array),
         <int64_t*>cnp.PyArray_STRIDES(<cnp.ndarray>array), builtin.shift, builtin.shift, axes,
         layout,
@@ -81,6 +89,21 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     view.strides = <int64_t*>cnp.PyArray_STRIDES(array)
     traits |= access(cnp.PyArray_FLAGS(array))
     return describe_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
+
+
+cdef object copy_small(object array):
+    """The copy that the route would make of an exact ndarray, with one object; or None."""
+    cdef cnp.ndarray source = <cnp.ndarray>array, copy
+    if (
+        builtin_for(<cnp.dtype>cnp.PyArray_DESCR(source)) == NULL
+        or not cnp.PyArray_IS_C_CONTIGUOUS(source) or cnp.PyArray_NBYTES(source) > SMALL_COPY
+    ):
+        return None
+    copy = <cnp.ndarray>cnp.PyArray_SimpleNew(
+        cnp.PyArray_NDIM(source), cnp.PyArray_DIMS(source), cnp.PyArray_TYPE(source)
+    )
+    memcpy(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(copy))
+    return copy
 
 
 @cython.final
@@ -117,8 +140,19 @@ cdef class NumPy(Framework):
 @cython.final
 cdef class ScalarReader(Reader):
     cdef Tensor read(self, object array, Request* request):
-        # A scalar is immutable, so a write to this stand-in would reach nothing.
-        return read_ndarray(np.asarray(array), READ_ONLY)
+        descr = cnp.PyArray_DescrFromScalar(array)
+        cdef Builtin* builtin = builtin_for(<cnp.dtype>descr)
+        if builtin == NULL:
+            # A scalar is immutable, so a write to this stand-in would reach nothing.
+            return read_ndarray(np.asarray(array), READ_ONLY)
+        # In numpy/arrayscalars.h, the value follows the object's head.
+        cdef Tensor tensor = new_tensor(array)
+        cdef DLTensor view = DLTensor(
+            <PyObject*>array + 1, DLDevice(kDLCPU, 0), 0, builtin.dtype, NULL, NULL, 0
+        )
+        view.shape = view.strides = tensor.axes
+        describe(tensor, &view, READ_ONLY)
+        return tensor
 
 
 cdef int refuse_masked(object array) except -1:

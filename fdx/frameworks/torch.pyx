@@ -14,7 +14,7 @@ from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device
 from fdx.frameworks cimport torch_internals as internals
 from fdx.frameworks.base cimport (
-    ELEMENT_ALIGNED, IF_NEEDED, Framework, Request, defer, source_stream,
+    ELEMENT_ALIGNED, Framework, Request, copies_now, defer, source_stream,
 )
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
 from fdx.frameworks.torch_lazy cimport resolve_small
@@ -75,7 +75,7 @@ cdef class Torch(Framework):
         if internals.enabled and ordinary:
             tensor = internals.read_plain(array, must_lock(request), 0)
         if tensor is None:
-            if ordinary and request.copy == IF_NEEDED and not request.dry_run and is_lazy(array):
+            if ordinary and copies_now(request) and is_lazy(array):
                 return self.read_lazy(array, request)
             tensor = read_publicly(array, request)
             if tensor.producer is not None:

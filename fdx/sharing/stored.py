@@ -56,6 +56,8 @@ def load(version: int, text: str, checksum: int, *buffers: Any) -> Tensor:
 
 def deep_copy(tensor: Tensor) -> Tensor:
     """New memory on the same device, with the same attachments."""
+    if not blocks.needs_origin(tensor, False):
+        return from_dlpack(tensor, copy=True)
     record, pieces = parts.split(tensor)
     return parts.join(record, [from_dlpack(piece, copy=True) for piece in pieces])
 

@@ -126,3 +126,16 @@ def test_a_call_that_needs_cuda_says_what_to_install():
     ):
         with pytest.raises(errors.CudaUnavailableError, match="cuda-bindings"):
             call()
+
+
+def test_a_remembered_spelling_keeps_its_meaning():
+    class Holder:
+        dtype = np.dtype("f4")
+
+    for _ in range(2):
+        spellings = ["f4", " Float32", np.float32, np.dtype("f4"), "i2", np.int16, "B", "b"]
+        names = [fdx.empty([2], spelling).dtype.name for spelling in spellings]
+        assert names == ["float32"] * 4 + ["int16"] * 2 + ["uint8", "int8"]
+    assert fdx.as_dtype(Holder) == "float32"
+    Holder.dtype = np.dtype("i1")
+    assert fdx.as_dtype(Holder) == "int8"

@@ -40,6 +40,7 @@ def test_wide_types_are_never_narrowed(dtype):
 
 def test_wide_types_pass_with_x64(x64):
     assert fdx.to_jax(np.array([2**40 + 7])).tolist() == [2**40 + 7]
+    assert fdx.to_jax(np.ones((0, 3), "f8")).dtype == "f8"
 
 
 def test_a_copy_of_an_aligned_array_is_independent():
@@ -87,6 +88,17 @@ def test_an_import_inside_jit_is_a_constant():
     assert_same(add(on_cpu([10, 20])), np.array([11, 22], "f4"))
 
 
+@pytest.mark.parametrize(("dtype", "length"), [("float32", 0), ("int4", 3)])
+def test_what_jax_copies_itself_is_a_constant_too(dtype, length):
+    values, made = np.arange(length).astype(fdx.as_dtype(dtype).numpy), []
+    jax.jit(lambda: made.append(fdx.to_jax(values)))()
+    for _ in range(2):
+        assert_same(fdx.to_numpy(made[0]), values)
+    made[0].delete()
+    with pytest.raises(errors.ProducerError, match="deleted"):
+        fdx.to_numpy(made[0])
+
+
 def test_several_cpu_devices():
     script = """
         import fdx, jax, numpy as np
@@ -98,6 +110,8 @@ def test_several_cpu_devices():
             assert fdx.to_jax(sharded) is sharded
             assert np.array_equal(fdx.to_numpy(sharded), values)
             assert fdx.to_numpy(sharded, copy=True).flags.writeable
+        with jax.set_mesh(mesh):
+            assert fdx.to_jax(values.astype(fdx.as_dtype("int4").numpy)).dtype == "int4"
         second = fdx.to_jax(values, device=devices[1])
         assert second.device == fdx.to_like(values, second).device == devices[1]
         print(fdx.to_numpy(second).sum())

@@ -211,6 +211,23 @@ class TestArrow:
         with pytest.raises(errors.CopyRequiredError, match="bits"):
             fdx.to_numpy(flags, copy=False)
 
+    @pytest.mark.parametrize("start", [0, 1, 7, 8, 9, 67])
+    @pytest.mark.parametrize("length", [0, 1, 7, 8, 1001])
+    def test_any_slice_of_booleans(self, pa, start, length):
+        values = np.random.default_rng(start).random(start + length) < 0.5
+        for copy in (None, True):
+            result = fdx.from_dlpack(pa.array(values).slice(start), copy=copy)
+            assert_same(result, values[start:])
+            assert result.is_copied and not result.readonly
+
+    @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32", "float64"])
+    def test_chunks_keep_their_dtype(self, pa, dtype):
+        values = np.arange(5).astype(dtype)
+        for cuts in ([], [0, 2], [5]):
+            column = pa.chunked_array([pa.array(part) for part in np.split(values, cuts)])
+            assert_same(fdx.to_numpy(column), values)
+        assert_same(fdx.to_numpy(pa.chunked_array([], column.type)), values[:0])
+
     def test_nulls_and_strings_are_refused(self, pa):
         for values in ([1, None], [True, None]):
             with pytest.raises(errors.HiddenMeaningError, match="1 nulls"):
@@ -227,3 +244,22 @@ class TestArrow:
         if source == "jax":
             original = fdx.to_jax(original)
         assert pa.Array.from_dlpack(fdx.from_dlpack(original)).to_pylist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("code", "?bBhHiIlLqQefdFD")
+def test_a_scalar_of_each_builtin_type(code):
+    expected = np.array(3 + 2j if code in "FD" else 3, code)
+    view = fdx.to_numpy(expected[()])
+    assert_same(view, expected)
+    assert not view.flags.writeable
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 7), (300, 301)])
+def test_a_copy_within_numpy_is_new_and_writable(shape):
+    values = np.asarray(np.random.default_rng(0).random(shape))
+    values.flags.writeable = False
+    for source in (values, values.T, values.astype(">f8")):
+        copy = fdx.to_numpy(source, copy=True)
+        assert_same(copy, source)
+        assert copy.flags.writeable and copy.dtype.isnative
+        assert not np.shares_memory(copy, source)
