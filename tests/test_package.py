@@ -29,7 +29,8 @@ def test_matrix_as_json(torch, jax):
     cells = {(c["source"], c["target"], c["dtype"]): c for c in json.loads(output)}
     assert {source for source, _, _ in cells} == set(PLACES)
     assert cells["torch", "numpy", "int64"]["own_ns"] > 0
-    assert cells["torch", "numpy", "bfloat16"]["own_route"] is None
+    if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # Later ones may import bfloat16.
+        assert cells["torch", "numpy", "bfloat16"]["own_route"] is None
     assert cells["numpy", "torch", "bfloat16"]["outcome"] == "shared"
     assert cells["jax", "torch", "bfloat16"]["outcome"] == "copied"
     assert cells["numpy", "jax", "int64"]["outcome"] == "refused"

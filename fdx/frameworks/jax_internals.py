@@ -78,7 +78,10 @@ def _private_routes() -> tuple[Exporter, Importer, Putter]:
         outline = jax.core.ShapedArray(values.shape, values.dtype)
         return _jax.batched_device_put(outline, sharding_on(device), [values], [device])
 
-    sharding_on = cache(jax.sharding.SingleDeviceSharding)
+    @cache
+    def sharding_on(device: Any) -> Any:
+        return put_publicly(np.zeros(0, np.uint8), device).sharding
+
     importer = take_with_type if "dl_device_type" in take.__doc__ else take_without_type
     device = jax.local_devices(backend="cpu")[0]
     values = np.arange(6, dtype=np.int16).reshape(2, 3)

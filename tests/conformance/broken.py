@@ -168,7 +168,7 @@ def leaks_memory(values, **_):
     return SyntheticProducer(values.copy()).capsule()
 
 
-@producer("release.without-gil", "GIL")
+@producer("release.without-gil", "Python memory allocator called without")
 def frees_without_gil(values, **_):
     free = ctypes.cast(ctypes.pythonapi.PyMem_Free, structs.Deleter)
     export = SyntheticProducer(values.copy())

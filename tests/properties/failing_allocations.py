@@ -36,6 +36,7 @@ PRODUCERS = {
     "legacy": SyntheticProducer(DEEP, version=None),
     "malformed": SyntheticProducer(DEEP, shape=[-1]),
 }
+# No call builds a list: free-threaded Python 3.14.7 crashes if that fails.
 CALLS = {
     "ndarray": lambda: fdx.from_dlpack(DEEP),
     "buffer": lambda: fdx.to_numpy(BYTES),
@@ -46,8 +47,8 @@ CALLS = {
     "legacy export": lambda: fdx.from_dlpack(TENSOR.__dlpack__()),
     "versioned export": lambda: fdx.from_dlpack(TENSOR.__dlpack__(max_version=(1, 3), copy=True)),
     "packing": lambda: fdx.to_numpy(fdx.from_dlpack(NIBBLES).__dlpack__()),
-    "empty": lambda: fdx.empty([2] * 7, "float32", like=MEMORY),
-    "from_pointer": lambda: fdx.from_pointer(64, [0] * 7, "uint8", owner=MEMORY),
+    "empty": lambda: fdx.empty(DEEP.shape, "float32", like=MEMORY),
+    "from_pointer": lambda: fdx.from_pointer(64, (0,) * 7, "uint8", owner=MEMORY),
     "plan": lambda: fdx.plan(DEEP, "numpy"),
     "signature": lambda: SIGNATURE(MEMORY, b=MEMORY[::-1]),
     "refused signature": lambda: SIGNATURE(MEMORY, BYTES),
@@ -64,7 +65,9 @@ def add_torch():
     source = import_module("torch").from_numpy(DEEP)
     WATCHED.append(source)
     CALLS.clear()
-    CALLS["from torch"] = lambda: fdx.to_numpy(source)
+    # torch 2.9 has only capsules, and leaks its tensor if it cannot allocate one.
+    if hasattr(source, "__dlpack_c_exchange_api__"):
+        CALLS["from torch"] = lambda: fdx.to_numpy(source)
     CALLS["like torch"] = lambda: fdx.empty(3, "float32", like=source)
     CALLS["to_torch"] = lambda: fdx.to_torch(DEEP)
     CALLS["to_torch of a Tensor"] = lambda: fdx.to_torch(TENSOR)
