@@ -58,24 +58,27 @@ def owned_weights(shape: tuple[int, int]) -> Iterator[tuple[str, fdx.Tensor, Cal
 
 def on_cpu() -> None:
     for shape, repeats in (((SIDE, SIDE), 1), ((24, 768), 50)):
-        columns = ("fdx", "its library", "speed-up", "time / fill", "to bfloat16", "extra memory")
+        columns = ("fdx", "its library", "speed-up", "time / fill", "again")
+        columns += ("to bfloat16", "extra memory")
         heading(f"Decode {shape[0]}x{shape[1]} to float32 on the CPU", "format", *columns)
         for name, tensor, own in owned_weights(shape):
             calls = [
                 lambda _, shape=shape: np.full(shape, 1, np.float32),
                 fdx.to_numpy,
+                fdx.to_numpy,  # Into the block that the first one has just freed.
                 lambda described: described.decode("bfloat16"),
             ]
             inputs = [tensor] * repeats
             # torch's threads spin after a call, and would slow whichever call came next.
             calls += [own, lambda _, repeats=repeats: sleep(0.03 / repeats)] * bool(own)
-            fill, ours, half, *theirs = race(calls, inputs.copy, 9)
+            fill, ours, again, half, *theirs = race(calls, inputs.copy, 9)
             tracemalloc.start()
             size = fdx.to_numpy(tensor).nbytes
             extra = tracemalloc.get_traced_memory()[1] - size
             tracemalloc.stop()
             peer = [duration(theirs[0]), f"{theirs[0] / ours:.1f}x"] if own else ["-", "-"]
-            row(name, duration(ours), *peer, f"{ours / fill:.2f}", duration(half), f"{extra} B")
+            others = (f"{ours / fill:.2f}", duration(again), duration(half), f"{extra} B")
+            row(name, duration(ours), *peer, *others)
 
 
 def exchange() -> None:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from support import PLACES, ROOT, run_python, run_script
 
 from fdx.cli import main

@@ -82,7 +82,7 @@ cdef inline bint outline_modest(
     An element has 1 << item_shift bytes, and a stride of 1 << stride_shift is one element.
     """
     cdef uint64_t count = 1, reach = 0, bits = 0, ragged = 0, misfit = 0, last, stride
-    cdef int axis
+    cdef Py_ssize_t axis
     if <unsigned>ndim > INLINE_AXES or (<uintptr_t>data - 1) >> 62:
         return False
     for axis in range(ndim - 1, -1, -1):

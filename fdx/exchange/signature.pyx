@@ -4,14 +4,14 @@ cimport cython
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from fdx.abi.api cimport (
     FDX_ANY_NDIM, FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE,
     FDXNeeds,
 )
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, kDLCPU
-from fdx.core.dtypes cimport DType
+from fdx.core.dtypes cimport VECTOR_ROW, DType, has_row
 from fdx.core.layout cimport MAX_AXES, axes_tuple, on_gpu, same_device
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
@@ -73,6 +73,7 @@ cdef class Parameter:
     cdef int rank  # Among the arguments of a call, the first of the highest rank leads.
     cdef int device_id  # Or ANY.
     cdef tuple dtypes  # Only if there are several.
+    cdef uint64_t dtype_rows  # Those of them that have a row to themselves.
     cdef int dtype_slot
     cdef Symbol symbols[MAX_AXES]  # All but the one for many axes.
     cdef int symbol_count
@@ -100,6 +101,9 @@ cdef Parameter new_parameter(str name, object arg, dict slots):
         made.needs.dtype = (<DType?>arg.dtype[0]).dl
     else:
         made.dtypes = arg.dtype
+        for dtype in arg.dtype or ():
+            if (<DType?>dtype).row != VECTOR_ROW:
+                made.dtype_rows |= <uint64_t>1 << (<DType>dtype).row
     for axis in parse_shape(arg.shape):
         slot = ANY
         if axis.name is not None:
@@ -233,7 +237,7 @@ cdef object check(Signature self, PyObject** arrays, object stream):
                 if parameter.device_id > 0 or tensor.dl.device.device_type != kDLCPU:
                     tensor, all_on_cpu = on_own_device(parameter, tensor), False
                 if parameter.dtypes is not None or parameter.dtype_slot != ANY:
-                    match_dtype(self, position, tensor, tensors, bindings)
+                    match_dtype(self, parameter, position, tensor, tensors, bindings)
                 match_shape(self, parameter, position, tensor, bindings)
             Py_INCREF(tensor)
             tensors[position], held = <PyObject*>tensor, position + 1
@@ -267,29 +271,34 @@ cdef inline Tensor on_own_device(Parameter parameter, Tensor tensor):
 
 
 cdef inline int match_dtype(
-    Signature self, int position, Tensor tensor, PyObject** tensors, Binding* bindings
+    Signature self, Parameter parameter, int position, Tensor tensor, PyObject** tensors,
+    Binding* bindings,
 ) except -1:
-    cdef Parameter parameter = parameter_at(self, position)
     cdef Binding* binding
-    if parameter.dtypes is not None:
-        for dtype in parameter.dtypes:
-            if same_dtype((<DType>dtype).dl, tensor.dl.dtype):
-                break
-        else:
-            raise UnsupportedDTypeError(
-                f"expected dtype {' or '.join(map(str, parameter.dtypes))}, "
-                f"and got {tensor.dtype}; convert it first"
-            )
+    if parameter.dtypes is not None and not has_row(parameter.dtype_rows, tensor.layout.row):
+        require_listed_dtype(parameter, tensor)
     if parameter.dtype_slot != ANY:
         binding = &bindings[parameter.dtype_slot]
         if binding.argument == ANY:
             binding.argument = position
         elif not same_dtype((<Tensor>tensors[binding.argument]).dl.dtype, tensor.dl.dtype):
-            raise UnsupportedDTypeError(
-                f"expected dtype {(<Tensor>tensors[binding.argument]).dtype}"
-                f"{as_in(self, binding.argument)}, and got {tensor.dtype}; convert it first"
+            raise wrong_dtype(
+                f"{(<Tensor>tensors[binding.argument]).dtype}{as_in(self, binding.argument)}",
+                tensor,
             )
     return 0
+
+
+cdef int require_listed_dtype(Parameter parameter, Tensor tensor) except -1:
+    if tensor.dtype not in parameter.dtypes:
+        raise wrong_dtype(" or ".join(map(str, parameter.dtypes)), tensor)
+    return 0
+
+
+cdef object wrong_dtype(str expected, Tensor tensor):
+    return UnsupportedDTypeError(
+        f"expected dtype {expected}, and got {tensor.dtype}; convert it first"
+    )
 
 
 cdef inline int match_shape(

@@ -4,6 +4,9 @@
 
 #include "jobs.h"
 
+#define FDX_TILE 1024 /* a multiple of every GGML block */
+#define FDX_UNCACHED (8 << 20) /* floats: a result too large to stay in the last cache */
+
 #if defined(__GNUC__) && !defined(__clang__)
 #define FDX_GCC 1
 #define FDX_UNROLLED _Pragma("GCC unroll 16")
@@ -33,14 +36,22 @@ static __attribute__((target("f16c"))) int fdx_narrow(const float *v, int n, voi
   }
   return n & ~7;
 }
+
+/* Past the caches, without reading the old bytes first. `out` is aligned. */
+static void fdx_stream(float *out, const float *v) {
+  FDX_EACH(j, FDX_TILE / 4) _mm_stream_ps(out + 4 * j, _mm_loadu_ps(v + 4 * j));
+}
+#define FDX_CAN_STREAM 1
+#define fdx_end_streaming _mm_sfence
 #else
+#define FDX_CAN_STREAM 0
+#define fdx_stream(out, v) ((void)0)
+#define fdx_end_streaming() ((void)0)
 #define FDX_VECTORISED static
 #define FDX_HAS_F16C 0
 #define fdx_widen(in, n, v) 0
 #define fdx_narrow(v, n, out) 0
 #endif
-
-#define FDX_TILE 1024 /* a multiple of every GGML block */
 
 FDX_VECTORISED void fdx_load_tile(int kind, const void *data, int64_t first, int n, float *v) {
   int done = kind == FDX_F16 && FDX_HAS_F16C ? fdx_widen((const uint16_t *)data + first, n, v) : 0;
@@ -140,7 +151,8 @@ static void fdx_decode_on_cpu(const FDXDecode *job, int64_t first, int64_t end) 
   uint8_t unpacked[FDX_TILE];
   for (; first < end; first += FDX_TILE) {
     int n = end - first < FDX_TILE ? (int)(end - first) : FDX_TILE;
-    float *v = form.out_kind == FDX_F32 ? (float *)job->out + first : tile;
+    int streams = FDX_CAN_STREAM && job->count >= FDX_UNCACHED && n == FDX_TILE;
+    float *v = form.out_kind == FDX_F32 && !streams ? (float *)job->out + first : tile;
     if (form.kind >= FDX_Q4_0) {
       fdx_ggml_tile(form.kind, job->data, first, n, v);
     } else {
@@ -150,8 +162,10 @@ static void fdx_decode_on_cpu(const FDXDecode *job, int64_t first, int64_t end) 
       else fdx_load_tile(form.kind, codes, 0, n, v);
     }
     if (form.scale_kind) fdx_scale_tile(job, first, n, v);
-    if (v == tile) fdx_store_tile(form.out_kind, v, n, job->out + 2 * first);
+    if (form.out_kind != FDX_F32) fdx_store_tile(form.out_kind, v, n, job->out + 2 * first);
+    else if (streams) fdx_stream((float *)job->out + first, v);
   }
+  fdx_end_streaming();
 }
 
 static void fdx_gather_on_cpu(const FDXGather *job, int64_t first, int64_t end) {

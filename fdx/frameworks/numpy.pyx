@@ -12,7 +12,7 @@ from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_na
 from fdx.core.gather cimport SMALL_COPY
 from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
-    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SWAPPED, Layout, outline_modest,
+    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout, outline_modest,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor
@@ -50,9 +50,9 @@ for code in "?bBhHiIlLqQefdFD":
     note_builtin(np.dtype(code))
 
 
-cdef inline Builtin* builtin_for(cnp.dtype descr) noexcept:
-    cdef Builtin* builtin = &builtins[descr.type_num & (BUILTIN_TYPES - 1)]
-    return builtin if builtin.descr == <void*>descr else NULL
+cdef inline Builtin* builtin_for(void* descr) noexcept:
+    cdef Builtin* builtin = &builtins[(<cnp.dtype>descr).type_num & (BUILTIN_TYPES - 1)]
+    return builtin if builtin.descr == descr else NULL
 
 
 cdef inline uint32_t access(int flags) noexcept:
@@ -63,7 +63,7 @@ cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t*
     """What describe() would find, in one pass, if the array is too modest to have a fault."""
     cdef void* data = cnp.PyArray_DATA(<cnp.ndarray>array)
     cdef int ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
-    cdef Builtin* builtin = builtin_for(<cnp.dtype>cnp.PyArray_DESCR(<cnp.ndarray>array))
+    cdef Builtin* builtin = builtin_for(cnp.PyArray_DESCR(<cnp.ndarray>array))
     if builtin == NULL or not outline_modest(
         data, ndim, <int64_t*>cnp.PyArray_DIMS(<cnp.ndarray>array),
         <int64_t*>cnp.PyArray_STRIDES(<cnp.ndarray>array), builtin.shift, builtin.shift, axes,
@@ -73,7 +73,9 @@ cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t*
     view.data, view.device, view.ndim = data, DLDevice(kDLCPU, 0), ndim
     view.dtype, view.shape, view.strides, view.byte_offset = builtin.dtype, axes, axes + ndim, 0
     layout.row = builtin.row
-    layout.traits |= access(cnp.PyArray_FLAGS(<cnp.ndarray>array))
+    # NumPy knows whether there are gaps, so the compiler can drop that part of the pass.
+    cdef int flags = cnp.PyArray_FLAGS(<cnp.ndarray>array)
+    layout.traits = access(flags) | (0 if flags & cnp.NPY_ARRAY_C_CONTIGUOUS else SCATTERED)
     return True
 
 
@@ -95,7 +97,7 @@ cdef object copy_small(object array):
     """The copy that the route would make of an exact ndarray, with one object; or None."""
     cdef cnp.ndarray source = <cnp.ndarray>array, copy
     if (
-        builtin_for(<cnp.dtype>cnp.PyArray_DESCR(source)) == NULL
+        builtin_for(cnp.PyArray_DESCR(source)) == NULL
         or not cnp.PyArray_IS_C_CONTIGUOUS(source) or cnp.PyArray_NBYTES(source) > SMALL_COPY
     ):
         return None
@@ -141,7 +143,7 @@ cdef class NumPy(Framework):
 cdef class ScalarReader(Reader):
     cdef Tensor read(self, object array, Request* request):
         descr = cnp.PyArray_DescrFromScalar(array)
-        cdef Builtin* builtin = builtin_for(<cnp.dtype>descr)
+        cdef Builtin* builtin = builtin_for(<void*>descr)
         if builtin == NULL:
             # A scalar is immutable, so a write to this stand-in would reach nothing.
             return read_ndarray(np.asarray(array), READ_ONLY)
