@@ -4,82 +4,75 @@ The system takes longer to supply fresh pages than a copy takes to fill them. So
 freed last waits briefly for the next request of its size, as in a loop.
 """
 
-cimport cython
 cimport numpy as cnp
-from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF, PyObject
 from libc.stdint cimport int64_t
 
+from fdx.core.portable cimport decref_anywhere, exchange
 from fdx.core.tensor cimport Tensor
+from fdx.core.workers cimport PYTHREAD_INVALID_THREAD_ID, PyThread_start_new_thread, nap
 
 import os
-from _thread import start_new_thread
-from time import sleep
 
 cnp.import_array()
 
 cdef enum:
     LARGEST_SPARE = 1 << 29
+    TICK_MICROSECONDS = 500000  # A spare goes after one or two of these.
 
-cdef double TICK_SECONDS = 0.5  # A spare goes after one or two of these.
-cdef object lock = object()
-cdef cnp.ndarray spare = None
-cdef bint recent = False, watched = False
+cdef int64_t spare = 0  # An owned reference to an ndarray.
+cdef int64_t recent = False, watched = False
 
 
-cdef cnp.ndarray exchange_spare(cnp.ndarray block):
-    global spare, recent
-    cdef cnp.ndarray old
-    with cython.critical_section(lock):
-        old = spare
-        spare, recent = block, block is not None
-    return old
+cdef inline PyObject* exchange_spare(void* block) noexcept nogil:
+    return <PyObject*>exchange(&spare, <int64_t>block)
 
 
 cdef char* take_block(Tensor holder, int64_t length) except NULL:
     """At least `length` bytes, which last as long as `holder`."""
     cdef cnp.npy_intp count = length
-    cdef cnp.ndarray block = exchange_spare(None)
-    if block is None or not 0 <= cnp.PyArray_SIZE(block) - length <= length // 8:
-        block = None  # First, so that a spare never raises the peak.
+    cdef PyObject* last = exchange_spare(NULL)
+    cdef cnp.ndarray block = None
+    if last != NULL:
+        if 0 <= cnp.PyArray_SIZE(<cnp.ndarray>last) - length <= length // 8:
+            block = <cnp.ndarray>last
+        Py_XDECREF(last)  # First, so that a spare never raises the peak.
+    if block is None:
         block = cnp.PyArray_EMPTY(1, &count, cnp.NPY_UINT8, 0)
     Py_INCREF(block)
     holder.releaser, holder.resource = give_back, <void*>block
     return cnp.PyArray_BYTES(block)
 
 
-cdef void give_back(void* pointer) noexcept:
-    global watched
-    cdef cnp.ndarray block = <cnp.ndarray>pointer
-    cdef bint unwatched
-    Py_DECREF(block)
-    if cnp.PyArray_SIZE(block) > LARGEST_SPARE:
+cdef void give_back(void* block) noexcept:
+    if cnp.PyArray_SIZE(<cnp.ndarray>block) > LARGEST_SPARE:
+        Py_DECREF(<object>block)
         return
-    exchange_spare(block)
-    with cython.critical_section(lock):
-        unwatched, watched = not watched, True
-    if unwatched:
-        try:
-            start_new_thread(expire, ())  # threading takes locks, which a destructor must not.
-        except (MemoryError, RuntimeError):
-            forget()
+    Py_XDECREF(exchange_spare(block))
+    exchange(&recent, True)
+    # A native thread, since a Python one that starts as the interpreter ends can crash it.
+    if not exchange(&watched, True):
+        if PyThread_start_new_thread(expire, NULL) == PYTHREAD_INVALID_THREAD_ID:
+            drop_spare()
 
 
-def expire():
-    global recent, spare, watched
-    while True:
-        sleep(TICK_SECONDS)
-        with cython.critical_section(lock):
-            if not recent:
-                _freed_outside, spare, watched = spare, None, False
-                return
-            recent = False
+cdef void expire(void* _unused) noexcept nogil:
+    while exchange(&recent, False):
+        nap(TICK_MICROSECONDS)
+    drop_spare()
+
+
+cdef void drop_spare() noexcept nogil:
+    """In this order, a block that arrives meanwhile is either dropped or watched anew."""
+    exchange(&watched, False)
+    cdef PyObject* last = exchange_spare(NULL)
+    if last != NULL:
+        decref_anywhere(last)
 
 
 def forget():
-    """For a process with no thread to free the spare, such as a forked child."""
-    global watched
-    watched = False
-    exchange_spare(None)
+    """A forked child has no thread to free the spare."""
+    drop_spare()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,8 +17,6 @@ import os
 
 
 cdef extern from "pythread.h" nogil:
-    const unsigned long PYTHREAD_INVALID_THREAD_ID
-    unsigned long PyThread_start_new_thread(void (*run)(void*) noexcept nogil, void* argument)
     int PyThread_acquire_lock_timed(PyThread_type_lock lock, long long microseconds, int flag)
 
 cdef enum:
@@ -69,6 +67,10 @@ def reset_pool():
 reset_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset_pool)
+
+
+cdef void nap(int microseconds) noexcept nogil:
+    PyThread_acquire_lock_timed(pool.never, microseconds, 0)
 
 
 cdef inline int wanted(int64_t state) noexcept nogil:
@@ -141,7 +143,7 @@ cdef void run_shared(Work work, void* job, int workers) noexcept nogil:
         if spins < 4 * SPINS:
             pause()
         else:
-            PyThread_acquire_lock_timed(pool.never, NAP_MICROSECONDS, 0)
+            nap(NAP_MICROSECONDS)
     PyThread_release_lock(pool.in_use)
 
 

@@ -54,6 +54,10 @@ def test_another_size_replaces_it_without_raising_the_peak():
     assert run(steps) == ["8", "64", "8"]
 
 
+def test_exit_with_one_block_spare_and_one_in_use():
+    assert run("\n    kept = block(16); block(32); print(held())") == ["48"]
+
+
 def test_a_forked_child_drops_it():
     steps = """
     block(16)
