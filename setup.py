@@ -9,6 +9,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
+from setuptools.errors import CCompilerError
 
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 # GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
@@ -19,8 +20,6 @@ FLAGS += ["-include", "fdx/core/whole_increments.h"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
 LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx", "fdx/frameworks/torch_lazy.pyx"}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
-# fdx works without these, so a C compiler is enough.
-CPP_MODULES = {"fdx/frameworks/torch_constructors.pyx"}
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -38,6 +37,15 @@ class BuildBesideSources(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+
+    def build_extension(self, ext: Extension) -> None:
+        try:
+            super().build_extension(ext)
+        except (CCompilerError, OSError) as error:
+            if ext.language != "c++":  # fdx works without those, so a C compiler is enough.
+                raise
+            ext.optional = True
+            self.warn(f"{ext.name} is left out: {error}")
 
     def run(self) -> None:
         super().run()
@@ -65,7 +73,6 @@ def extension(source: Path) -> Extension:
         ],
         extra_compile_args=[] if os.name == "nt" else flags,
         depends=HEADERS,
-        optional=source.as_posix() in CPP_MODULES,
     )
 
 
