@@ -13,8 +13,11 @@ WITHOUT_FRAMEWORKS = "import sys; sys.modules.update(torch=None, jax=None, cupy=
 
 def test_import_loads_nothing_optional():
     script = """
-        import sys, fdx
-        print(sorted({"torch", "jax", "cupy", "cuda", "ml_dtypes", "pyarrow"} & set(sys.modules)))
+        import sys
+        before = set(sys.modules)  # cuda-bindings 12 loads itself at start-up.
+        import fdx
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(sorted({"torch", "jax", "cupy", "cuda", "ml_dtypes", "pyarrow"} & loaded))
     """
     assert run_script(script) == "[]"
 

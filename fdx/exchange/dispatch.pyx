@@ -60,7 +60,7 @@ cdef Reader choose_reader(object array):
     if issubclass(kind, np.ndarray):
         return numpy.framework
     if issubclass(kind, np.generic):
-        return numpy.scalar_reader
+        return numpy.ScalarReader(array)
     if PyCapsule_CheckExact(array):
         return dlpack.capsule_reader
     for base in kind.__mro__:

@@ -1,4 +1,9 @@
+from typing import final
+
 from fdx.frameworks.base import Framework, Reader
 
+@final
+class ScalarReader(Reader):
+    def __init__(self, scalar: object) -> None: ...
+
 framework: Framework
-scalar_reader: Reader

@@ -141,16 +141,21 @@ cdef class NumPy(Framework):
 
 @cython.final
 cdef class ScalarReader(Reader):
+    """For the scalars of one type."""
+    cdef Builtin* builtin
+
+    def __init__(self, scalar):
+        descr = cnp.PyArray_DescrFromScalar(scalar)
+        self.builtin = builtin_for(<void*>descr)
+
     cdef Tensor read(self, object array, Request* request):
-        descr = cnp.PyArray_DescrFromScalar(array)
-        cdef Builtin* builtin = builtin_for(<void*>descr)
-        if builtin == NULL:
+        if self.builtin == NULL:
             # A scalar is immutable, so a write to this stand-in would reach nothing.
             return read_ndarray(np.asarray(array), READ_ONLY)
         # In numpy/arrayscalars.h, the value follows the object's head.
         cdef Tensor tensor = new_tensor(array)
         cdef DLTensor view = DLTensor(
-            <PyObject*>array + 1, DLDevice(kDLCPU, 0), 0, builtin.dtype, NULL, NULL, 0
+            <PyObject*>array + 1, DLDevice(kDLCPU, 0), 0, self.builtin.dtype, NULL, NULL, 0
         )
         view.shape = view.strides = tensor.axes
         describe(tensor, &view, READ_ONLY)
@@ -167,4 +172,3 @@ cdef int refuse_masked(object array) except -1:
 
 
 framework = NumPy()
-scalar_reader = ScalarReader()

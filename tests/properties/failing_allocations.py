@@ -36,7 +36,6 @@ PRODUCERS = {
     "legacy": SyntheticProducer(DEEP, version=None),
     "malformed": SyntheticProducer(DEEP, shape=[-1]),
 }
-# No call builds a list: free-threaded Python 3.14.7 crashes if that fails.
 CALLS = {
     "ndarray": lambda: fdx.from_dlpack(DEEP),
     "buffer": lambda: fdx.to_numpy(BYTES),
@@ -57,7 +56,6 @@ CALLS = {
     "described to a device": lambda: fdx.from_dlpack(QUANTIZED, device="cpu"),
     "aware export": lambda: fdx.from_dlpack(QUANTIZED.export(accept="all")),
     "bind": lambda: fdx.to_numpy(SYMBOLIC.bind(n=3)),
-    "load": lambda: pickle.loads(PICKLE),
 }
 
 
@@ -127,12 +125,15 @@ def import_once(producer, failing):
 def main():
     if sys.argv[1] == "torch":
         add_torch()
+    if sys.argv[1] == "json":
+        CALLS.clear()
+        CALLS["load"] = lambda: pickle.loads(PICKLE)
     gc.freeze()  # Otherwise each collection walks all of torch.
     for name, producer in PRODUCERS.items():
         check(name, lambda failing, producer=producer: import_once(producer, failing))
     for name, call in CALLS.items():
         check(name, lambda failing, call=call: attempt(call, failing))
-    if sys.argv[1] == "numpy":
+    if sys.argv[1] == "json":
         # These need only survive: CPython 3.11 leaks a call's arguments if it cannot make a cell.
         assert sweep(lambda failing: attempt(TENSOR.__reduce_ex__, failing, 5))
         assert sweep(lambda failing: attempt(formats.ggml, failing, BYTES, "Q8_0"))
