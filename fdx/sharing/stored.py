@@ -7,6 +7,7 @@ from typing import Any
 from zlib import crc32
 
 from fdx.core.device import GPU_TYPES
+from fdx.core.identity import DeviceUuid
 from fdx.core.tensor import Tensor
 from fdx.cuda.devices import devices, find_device
 from fdx.errors import CudaUnavailableError, UnsupportedDTypeError
@@ -74,6 +75,8 @@ def _read(text: str, checksum: int, buffers: tuple[Any, ...]) -> tuple[Any, list
     for outline, buffer in zip(record["buffers"], buffers, strict=True):
         if not isinstance(outline["gpu"], str | None):
             raise TypeError(f"gpu is {outline['gpu']!r}")
+        if outline["gpu"]:
+            DeviceUuid(outline["gpu"])  # It raises for any other text.
         pieces.append(blocks.view_in(from_dlpack(PickleBuffer(buffer).raw()), 0, outline, True))
     return record, pieces
 

@@ -60,8 +60,9 @@ def test_the_table_orders_its_work_stream(torch, cupy):
     with torch.cuda.stream(side := torch.cuda.Stream()):
         tensor = fdx.from_dlpack(torch.ones(2, device="cuda"))
     torch.cuda.synchronize()
-    delay(side, LONG // 10)
-    structs.table_of(fdx.Tensor).dltensor_from_py_object_no_sync(tensor, structs.DLTensor())
+    table = structs.table_of(fdx.Tensor)
+    delay(side, LONG)
+    table.dltensor_from_py_object_no_sync(tensor, structs.DLTensor())
     assert not cupy.cuda.Stream.null.done
 
 

@@ -112,6 +112,7 @@ def stored_arguments(**changes):
         ({"shape": [2**62, 3, 4]}, "overflows"),
         ({"dtype": "float31"}, "float31"),
         ({"gpu": 3}, "gpu is 3"),
+        ({"gpu": "int4"}, "not a device UUID"),
         ({"byteorder": "middle"}, "middle-endian"),
         ({"buffers": []}, "needs 0 buffers"),
         ({"origin": {}}, "corrupt"),
