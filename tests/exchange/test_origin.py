@@ -113,7 +113,7 @@ def test_recover_after_a_framework_has_rewrapped_it(place):
     assert fdx.origin_of(array.__dlpack__(max_version=(1, 0))) is None
     assert fdx.from_dlpack(array).origin.backend is None
     assert fdx.recover(array).origin.backend is TABLE
-    for other in (array[:2], array[1:], array.T, array.reshape(-1), array * 1):
+    for other in (array[:2], array[1:], array.T, array.reshape(-1), -array):
         assert fdx.recover(other) is None
 
 
