@@ -18,7 +18,10 @@ FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"
 FLAGS += ["-ffp-contract=off"]
 FLAGS += ["-include", "fdx/core/whole_increments.h"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
-LOOP_MODULES = {"fdx/core/gather.pyx", "fdx/core/subbyte.pyx", "fdx/frameworks/torch_lazy.pyx"}
+LOOP_MODULES = {
+    *(f"fdx/core/{name}.pyx" for name in ("booleans", "gather", "subbyte")),
+    "fdx/frameworks/torch_lazy.pyx",
+}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
 DIRECTIVES = {
     "language_level": 3,

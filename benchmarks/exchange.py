@@ -16,6 +16,7 @@ import fdx
 
 SHAPES = [(1000,), (33, 20), (2, 3, 4, 5, 6)]
 LARGE = (4096, 4096)
+JAX_SHARED = "to_jax(torch, copy=False)"
 sections: dict[str, dict[str, tuple[float, str]]] = {}
 """For the chart: in each table, the ratio of each call against its fastest peer."""
 
@@ -43,6 +44,10 @@ def table(title: str) -> None:
     sections[title] = {}
     ratios = ("Repeated: 1 / 2 / 5 axes", "Fresh: 1 / 2 / 5 axes")
     heading(title, "Call", "Against", "fdx", "Peer", *ratios, "fdx, 16M elements")
+
+
+def share_with_jax(array: Any) -> Any:
+    return fdx.to_jax(array, copy=False)
 
 
 def through_int16(tensor: torch.Tensor) -> Any:
@@ -73,7 +78,7 @@ def on_cpu() -> None:
 
         compare("from_dlpack(numpy)", fdx.from_dlpack, "tvm-ffi", tvm, array, many)
         compare("from_dlpack(torch)", fdx.from_dlpack, "tvm-ffi", tvm, tensor, many)
-    compare("to_jax(torch)", fdx.to_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 200)
+    compare(JAX_SHARED, share_with_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 200)
     compare("to_numpy(jax)", fdx.to_numpy, "`np.asarray`", np.asarray, jax_array, 200)
 
 
@@ -97,7 +102,7 @@ def on_gpu() -> None:
     table("GPU, one stream")
     both_ways(cp.asarray, torch.as_tensor)
     both_ways(cp.from_dlpack, torch.from_dlpack)
-    compare("to_jax(torch)", fdx.to_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 50)
+    compare(JAX_SHARED, share_with_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 50)
     table("GPU, two streams")
     with torch.cuda.stream(torch.cuda.Stream()), cp.cuda.Stream(non_blocking=True):
         both_ways(cp.from_dlpack, torch.from_dlpack)

@@ -29,3 +29,16 @@ def soon(condition):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.001)
     return condition()
+
+
+def slow_jax_sum(jax):
+    """Reads its argument only after about a millisecond of other work."""
+    square = jax.numpy.zeros((2048, 2048))
+
+    @jax.jit
+    def run(values, square):
+        for _ in range(12):
+            square = square @ square
+        return values + square[0, 0]
+
+    return lambda values: run(values, square)

@@ -14,6 +14,7 @@ from fdx.conformance.samples import installed_places, read_values, same_bits
 
 ROOT = Path(__file__).parent.parent
 PLACES = installed_places()
+POISON = {"MALLOC_PERTURB_": "85"}  # glibc then overwrites what is freed.
 CONVERTERS = {
     "numpy": fdx.to_numpy,
     "torch": fdx.to_torch,

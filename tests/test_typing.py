@@ -19,6 +19,7 @@ fdx\.core\.dtypes\.DType\.__init__  # It only raises.
 fdx\.exchange\.signature\.Parameter  # Internal: a Cython class cannot be hidden.
 """
 IMPORTS = {"arrow": "pyarrow", "cupy": "cupy", "jax": "jax", "torch": "torch"}
+IMPORTS["tensorflow"] = "tensorflow"
 
 
 def compiled_modules():

@@ -55,8 +55,10 @@ cdef bint fit_request(Py_buffer* buffer, int flags) noexcept:
         order = b"A"
     if order and not PyBuffer_IsContiguous(buffer, order):
         return False
-    if not strided:
+    if not strided or buffer.ndim == 0:
         buffer.strides = NULL
+    if buffer.ndim == 0:
+        buffer.shape = NULL
     if not flags & PyBUF_ND:
         buffer.shape = NULL
         buffer.ndim = 1

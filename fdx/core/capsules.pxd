@@ -8,3 +8,4 @@ cdef Tensor take_capsule(object capsule)
 cdef Tensor peek_capsule(object capsule)
 cdef Tensor take_described_managed(DLManagedTensorVersioned* managed)
 cdef Tensor take_managed(DLManagedTensorVersioned* managed)
+cdef bint is_legacy(Tensor taken) noexcept

@@ -12,6 +12,7 @@ from fdx.abi.dlpack cimport (
 )
 from fdx.core.description cimport describe, same_elements
 from fdx.core.export cimport Export, own_export
+from fdx.core.immutable cimport is_from_immutable_library
 from fdx.core.layout cimport COPIED, DEFERRED, DESCRIBED, NEWER_MINOR, PADDED, READ_ONLY
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor, for_blind
@@ -59,6 +60,11 @@ cdef Tensor take_described_capsule(object capsule):
     return describe_managed(tensor, managed, legacy)
 
 
+cdef bint is_legacy(Tensor taken) noexcept:
+    """Whether take_capsule made this from a capsule without flags."""
+    return taken.releaser == delete_legacy
+
+
 cdef Tensor peek_capsule(object capsule):
     """Describe a capsule without consuming it. The result must not outlive the call."""
     cdef bint legacy
@@ -91,8 +97,11 @@ cdef Tensor take_described_managed(DLManagedTensorVersioned* managed):
 
 
 cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
+    cdef DLManagedTensor* flagless = <DLManagedTensor*>pointer
     if legacy:
-        describe(tensor, &(<DLManagedTensor*>pointer).dl_tensor, 0)
+        describe(tensor, &flagless.dl_tensor, 0)
+        if is_from_immutable_library(<void*>flagless.deleter):
+            tensor.layout.traits |= READ_ONLY
         return restore_context(tensor, own_export(pointer, True))
     cdef DLManagedTensorVersioned* managed = <DLManagedTensorVersioned*>pointer
     if managed.version.major != DLPACK_MAJOR_VERSION:

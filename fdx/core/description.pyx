@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from fdx.abi.dlpack cimport DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport element_bits, element_bytes, find_row
 from fdx.core.layout cimport (
-    BYTE_STRIDES, INLINE_AXES, LENT, LISTED, PADDED, SWAPPED, explain_faults, fill_row_major,
-    inspect_layout, is_addressable, outline_modest, same_device,
+    ASKED_FOR_BYTES, BACKS_NDARRAY, BYTE_STRIDES, INLINE_AXES, LENT, LISTED, PADDED, SWAPPED,
+    explain_faults, fill_row_major, inspect_layout, is_addressable, outline_modest, same_device,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport mul_overflows
@@ -108,7 +108,7 @@ cdef Tensor view_of(Tensor tensor):
     for axis in range(tensor.dl.ndim):
         view.dl.strides[axis] = tensor.dl.strides[axis]
     view.layout = tensor.layout
-    view.layout.traits &= ~(LENT | LISTED)
+    view.layout.traits &= ~(LENT | LISTED | ASKED_FOR_BYTES | BACKS_NDARRAY)
     view.attached = tensor.attached
     view.ready = tensor.ready
     view.producer = tensor.producer

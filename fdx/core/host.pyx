@@ -12,8 +12,8 @@ from fdx.core.dtypes cimport UINT8_ROW, dtype_at
 from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.large_blocks cimport take_block
 from fdx.core.layout cimport (
-    COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, fill_row_major,
-    is_dense,
+    COPIED, MAX_AXES, NEWER_MINOR, PACKED, PADDED, READ_ONLY, ROW_ORDER, SCATTERED, SWAPPED,
+    fill_row_major, is_dense,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor, byte_count, stride_unit
@@ -64,6 +64,13 @@ cdef Tensor blank_like(Tensor tensor, DLDevice device):
         blank.layout.traits &= ~SCATTERED
     blank.layout.low, blank.layout.high = 0, byte_count(blank)
     return blank
+
+
+cdef Tensor in_row_order(Tensor tensor):
+    """A view of the same elements whose copy is row-major, whatever their order now."""
+    cdef Tensor view = view_of(tensor)
+    view.layout.traits |= ROW_ORDER
+    return view
 
 
 cdef Tensor byte_range(Tensor tensor):

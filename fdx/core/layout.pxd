@@ -26,6 +26,10 @@ cdef enum Trait:
     LENT = 1 << 10  # Its release already waits for the legacy default stream.
     LISTED = 1 << 11  # recover() can find it.
     DESCRIBED = 1 << 12  # The DLTensor is only a base: Attachment.meaning says what it holds.
+    HANDED = 1 << 13  # A kernel's output, which its author fills and then gives away.
+    ROW_ORDER = 1 << 14  # Its copy must be row-major, so it does not count as dense.
+    ASKED_FOR_BYTES = 1 << 15  # Its last buffer request was for plain writable bytes.
+    BACKS_NDARRAY = 1 << 16  # It is only the base of an ndarray, which no user passes around.
 
 cdef enum Fault:
     BAD_NDIM = 1 << 0

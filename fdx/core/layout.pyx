@@ -160,7 +160,7 @@ cdef bint is_dense(const DLTensor* tensor, const Layout* layout) noexcept nogil:
     """Whether some order of the axes is row-major, with no gap and no overlap."""
     if not layout.traits & SCATTERED:
         return True
-    if layout.traits & (NEGATIVE_STRIDES | BYTE_STRIDES):
+    if layout.traits & (NEGATIVE_STRIDES | BYTE_STRIDES | ROW_ORDER):
         return False
     cdef int64_t covered = 1
     cdef int axis

@@ -77,6 +77,30 @@ static inline void fdx_keep_off_this_core(unsigned long thread, int *avoided) {
 #define fdx_keep_off_this_core(thread, avoided) ((void)0)
 #endif
 
+/* A thread may flush tiny floats to zero, as XLA's do, and the threads that it starts inherit that.
+ * Between these two calls, arithmetic is IEEE 754's with rounding to the nearest. */
+#if defined(__x86_64__) || defined(_M_X64)
+typedef unsigned FDXFloatMode;
+#define fdx_enter_ieee_mode(saved) (*(saved) = _mm_getcsr(), _mm_setcsr(0x1F80))
+#define fdx_leave_ieee_mode(saved) _mm_setcsr(*(saved))
+#else
+#include <fenv.h>
+typedef fenv_t FDXFloatMode;
+#define fdx_enter_ieee_mode(saved) (fegetenv(saved), fesetenv(FE_DFL_ENV))
+#define fdx_leave_ieee_mode(saved) fesetenv(saved)
+#endif
+
+/* The file of the shared library that holds a function, or NULL. */
+#ifdef _WIN32
+#define fdx_library_of(function) NULL
+#else
+#include <dlfcn.h>
+static inline const char *fdx_library_of(void *function) {
+  Dl_info found;
+  return dladdr(function, &found) ? found.dli_fname : NULL;
+}
+#endif
+
 #ifdef Py_GIL_DISABLED
 #define FDX_FREE_THREADED 1
 #else

@@ -18,3 +18,8 @@ cdef extern from "portable.h" nogil:
     void transpose4 "fdx_transpose4"(char* out, int64_t out_pitch, const char* rows, int64_t pitch)
     void pause "fdx_pause"()
     void keep_off_this_core "fdx_keep_off_this_core"(unsigned long thread, int* avoided)
+    ctypedef struct FloatMode "FDXFloatMode":
+        pass
+    void enter_ieee_mode "fdx_enter_ieee_mode"(FloatMode* saved)
+    void leave_ieee_mode "fdx_leave_ieee_mode"(FloatMode* saved)
+    const char* library_of "fdx_library_of"(void* function)

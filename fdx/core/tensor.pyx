@@ -1,7 +1,7 @@
 """Tensor: one checked description of memory, and whatever keeps that memory alive."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITABLE
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, kDLCPU
@@ -10,8 +10,13 @@ from fdx.core.buffer_export cimport fill_buffer, release_buffer
 from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
 from fdx.core.export cimport Export, drop_export, export_capsule, new_export
 from fdx.core.layout cimport (
-    COPIED, DEFERRED, DESCRIBED, PADDED, READ_ONLY, axes_tuple, is_addressable, on_gpu, on_host,
+    ASKED_FOR_BYTES, BACKS_NDARRAY, COPIED, DEFERRED, DESCRIBED, PADDED, READ_ONLY, axes_tuple,
+    is_addressable, on_gpu, on_host,
 )
+
+from numbers import Number
+
+import numpy as np
 
 from fdx.core import services
 from fdx.core.device import Device, as_device
@@ -132,6 +137,33 @@ cdef class Tensor:
             f"strides={self.strides}, data_ptr={self.data_ptr:#x}{notes})"
         )
 
+    def __bool__(self):
+        return bool(only_value(self, "bool"))
+
+    def __int__(self):
+        return int(only_value(self, "int"))
+
+    def __float__(self):
+        return float(only_value(self, "float"))
+
+    def __complex__(self):
+        return complex(only_value(self, "complex"))
+
+    def __eq__(self, other):
+        """Python's default would call equal values unequal. NumPy answers for its own arrays."""
+        if other is self:
+            return True
+        if not isinstance(other, np.ndarray) and (
+            isinstance(other, (Number, list, tuple)) or hasattr(other, "shape")
+        ):
+            raise TypeError(
+                "a Tensor does not compare values; use fdx.to_numpy(tensor) == other, or `is`"
+            )
+        return NotImplemented
+
+    def __hash__(self):
+        return <uintptr_t><void*>self >> 4
+
     def __reduce_ex__(self, protocol):
         return services.storage().reduce(self, protocol)
 
@@ -179,6 +211,7 @@ cdef class Tensor:
         }
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
+        refuse_untyped_reader(self, flags)
         self = in_place(self, "the buffer protocol")
         if not on_host(self.dl.device):
             raise UnsupportedDeviceError(
@@ -192,6 +225,33 @@ cdef class Tensor:
 
     def __releasebuffer__(self, Py_buffer* buffer):
         release_buffer(buffer)
+
+
+cdef int refuse_untyped_reader(Tensor tensor, int flags) except -1:
+    """torch.asarray takes any buffer for float32, so it must get none.
+
+    It asks for plain writable bytes and, if refused, at once for plain bytes. A file or a hash asks
+    only the second, and NumPy asks an array's base the first before it sets the writeable flag.
+    """
+    if flags == PyBUF_WRITABLE and not tensor.layout.traits & BACKS_NDARRAY:
+        tensor.layout.traits |= ASKED_FOR_BYTES
+    elif flags == PyBUF_SIMPLE and tensor.layout.traits & ASKED_FOR_BYTES:
+        tensor.layout.traits &= ~ASKED_FOR_BYTES
+    else:
+        return 0
+    raise ExchangeError(
+        f"the buffer was requested without its format, so it may not be read as {tensor.dtype}; "
+        "use fdx.to_torch for the values, or memoryview(tensor) for the bytes"
+    )
+
+
+cdef object only_value(Tensor tensor, str conversion):
+    if tensor.size != 1:
+        raise TypeError(
+            f"{conversion}() needs a Tensor of one element, and the shape is {tensor.shape}; "
+            "use fdx.to_numpy(tensor) for the values"
+        )
+    return tensor.__array__().item()
 
 
 cdef int64_t major_version(object version) except? -1:

@@ -61,6 +61,13 @@ def call(function: str, *arguments: object) -> Any:
     return outputs[0] if outputs else None
 
 
+@cache
+def attribute(gpu: int, name: str) -> int:
+    """A CUdevice_attribute of the GPU with that ordinal, by its name without the prefix."""
+    code = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", code, call("cuDeviceGet", gpu)))
+
+
 def entry_point(function: str, version: int) -> int:
     """The address of a driver function as of that CUDA version, or 0 if it has none."""
     status, address, _ = driver().cuGetProcAddress(

@@ -74,12 +74,7 @@ def _describe(ordinal: int) -> DeviceInfo:
     # Before CUDA 13, only the second version tells a MIG instance from its GPU.
     uuid_call = "cuDeviceGetUuid_v2" if hasattr(cuda, "cuDeviceGetUuid_v2") else "cuDeviceGetUuid"
     major, minor = (
-        bindings.call(
-            "cuDeviceGetAttribute",
-            getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"),
-            device,
-        )
-        for part in ("MAJOR", "MINOR")
+        bindings.attribute(ordinal, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
     )
     return DeviceInfo(
         ordinal,

@@ -15,6 +15,8 @@ cdef struct Api:
     int (*pop_context)(Handle*) noexcept nogil
     int (*sync_context)() noexcept nogil
     int (*record_context)(Handle, Handle) noexcept nogil  # NULL before CUDA 12.5.
+    int (*context_wait)(Handle, Handle) noexcept nogil  # The same.
+    int (*stream_context)(Handle, Handle*) noexcept nogil
     int (*exchange_capture_mode)(int*) noexcept nogil
     int (*is_capturing)(Handle, int*) noexcept nogil
     int (*query_stream)(Handle) noexcept nogil
@@ -29,7 +31,10 @@ cdef struct Api:
     int (*export_memory)(void*, void*) noexcept nogil
     int (*allocate)(void**, size_t, Handle, Handle) noexcept nogil
     int (*free)(void*, Handle) noexcept nogil
+    int (*allocate_plain)(void**, size_t) noexcept nogil
+    int (*free_plain)(void*) noexcept nogil
     int (*copy)(void*, const void*, size_t, Handle) noexcept nogil
+    int (*copy_peer)(void*, Handle, const void*, Handle, size_t, Handle) noexcept nogil
     int (*launch)(
         Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle,
         void**, void**,
@@ -57,6 +62,7 @@ cdef int current_gpu() except -1
 cdef int check(int status, str action) except -1
 cdef int enter_nogil(Handle context, Scope* scope) noexcept nogil
 cdef void leave(Scope* scope) noexcept nogil
+cdef int drop_beside_captures(list references) except -1
 cdef Handle take_event(Gpu gpu) except 0
 
 

@@ -34,6 +34,8 @@ cdef int load_api() except -1:
     bind(&api.pop_context, "cuCtxPopCurrent")
     bind(&api.sync_context, "cuCtxSynchronize")
     bind(&api.record_context, "cuCtxRecordEvent", 12050)
+    bind(&api.context_wait, "cuCtxWaitEvent", 12050)
+    bind(&api.stream_context, "cuStreamGetCtx")
     bind(&api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode")
     bind(&api.is_capturing, "cuStreamIsCapturing")
     bind(&api.query_stream, "cuStreamQuery")
@@ -48,7 +50,10 @@ cdef int load_api() except -1:
     bind(&api.export_memory, "cuIpcGetMemHandle")
     bind(&api.allocate, "cuMemAllocFromPoolAsync")
     bind(&api.free, "cuMemFreeAsync")
+    bind(&api.allocate_plain, "cuMemAlloc")
+    bind(&api.free_plain, "cuMemFree")
     bind(&api.copy, "cuMemcpyAsync")
+    bind(&api.copy_peer, "cuMemcpyPeerAsync")
     bind(&api.launch, "cuLaunchKernel")
     loaded = True
     return 0
@@ -114,6 +119,15 @@ cdef void leave(Scope* scope) noexcept nogil:
     api.exchange_capture_mode(&scope.capture_mode)
     if scope.pushed:
         api.pop_context(&popped)
+
+
+cdef int drop_beside_captures(list references) except -1:
+    """Empty the list. An owner may call cudaFree, which outside relaxed mode ends a capture."""
+    cdef int mode = RELAXED_CAPTURE
+    api.exchange_capture_mode(&mode)
+    references.clear()
+    api.exchange_capture_mode(&mode)
+    return 0
 
 
 @cython.final

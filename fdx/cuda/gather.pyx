@@ -27,13 +27,18 @@ cdef Handle kernel_on(Gpu gpu) except 0:
     return kernels[gpu.index]
 
 
-cdef int copy_on_gpu(void* target, Tensor source, Stream stream) except -1:
-    """Queue a copy to new memory, laid out as blank_like(source). Both are ready on `stream`."""
+cdef int copy_on_gpu(void* target, Tensor source, Stream stream, bint tidy=False) except -1:
+    """Queue a copy to new memory, laid out as blank_like(source). Both are ready on `stream`.
+
+    A source on another GPU must be dense. With `tidy`, a byte that is not 0 becomes 1.
+    """
     cdef Gpu gpu = gpu_at(stream.device)
     cdef Handle handle = handle_here(stream), kernel
     cdef size_t nbytes = byte_count(source)
     cdef Gather job
-    cdef void* parameters[6]
+    cdef Handle source_context = gpu_at(source.dl.device.device_id).context
+    cdef unsigned as_booleans = tidy
+    cdef void* parameters[7]
     cdef Scope scope
     cdef int status
     if nbytes == 0:
@@ -41,14 +46,19 @@ cdef int copy_on_gpu(void* target, Tensor source, Stream stream) except -1:
     plan_gather(&job, source, True)
     enter(gpu, &scope)
     try:
-        if is_dense(&source.dl, &source.layout):
+        if source_context != gpu.context:  # Pools and expandable segments need this call.
+            with nogil:
+                status = api.copy_peer(
+                    target, gpu.context, job.source, source_context, nbytes, handle
+                )
+        elif is_dense(&source.dl, &source.layout) and not tidy:
             with nogil:
                 status = api.copy(target, job.source, nbytes, handle)
         else:
             kernel = kernel_on(gpu)
             parameters[:] = [
                 <void*>&target, <void*>&job.source, <void*>&job.count, <void*>&job.word,
-                <void*>&job.ndim, <void*>job.axes,
+                <void*>&job.ndim, <void*>&as_booleans, <void*>job.axes,
             ]
             with nogil:
                 status = api.launch(

@@ -7,9 +7,9 @@ from libc.stdint cimport int64_t
 from fdx.core.description cimport view_of
 from fdx.core.layout cimport LENT, on_gpu
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.stream cimport Stream, legacy_stream, same_stream
+from fdx.core.stream cimport ANY_STREAM, Stream, legacy_stream, same_stream, with_writer
 from fdx.core.tensor cimport Tensor
-from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
+from fdx.cuda.driver cimport Scope, drop_beside_captures, enter, gpu_at, have_driver, leave
 from fdx.cuda.reaper cimport release_after, start_reaper
 from fdx.cuda.streams cimport CAPTURING, capture_state, order, reachable, wait_on_host
 
@@ -29,6 +29,9 @@ cdef class Guard:
         try:
             if not self.captured or rejoin(self.stream, self.forked_from):
                 release_after(self.stream, self.held, self.nbytes)
+                # If the stream was idle, this is the last reference.
+                last, self.held = [self.held], None
+                drop_beside_captures(last)
         except BaseException:
             Py_INCREF(self.held)  # A leak is safe, and an early release is not.
             raise
@@ -37,7 +40,8 @@ cdef class Guard:
 cdef bint rejoin(Stream stream, Stream origin) except -1:
     """A capture can end only once every stream that it drew in has come back.
 
-    Return False if the stream is out of reach, and may be capturing: then hands off.
+    Return False if the stream is out of reach. It may still be capturing, and the event on the
+    whole context that a release would record ends a capture, so the memory is never released.
     """
     cdef Scope scope
     stream, origin = reachable(stream), reachable(origin)
@@ -72,7 +76,7 @@ cdef int guard(Tensor tensor, Stream stream) except -1:
 
 cdef Stream own_stream(Tensor tensor):
     """Where to work on a GPU tensor when the caller has no preference."""
-    return reachable(tensor.ready) or legacy_stream(tensor.dl.device.device_id)
+    return with_writer(reachable(tensor.ready) or legacy_stream(tensor.dl.device.device_id), None)
 
 
 cdef Tensor hand_over(Tensor tensor, Stream stream):
@@ -84,7 +88,7 @@ cdef Tensor hand_over(Tensor tensor, Stream stream):
         return tensor
     cdef Tensor view = view_of(tensor)
     cdef Guard owner
-    view.ready = stream
+    view.ready = with_writer(stream, ANY_STREAM if ready is None else ready.writer or ready)
     if tensor.layout.size == 0 or not have_driver():
         return view
     if ready is not None and not same:

@@ -3,7 +3,7 @@
 cimport cython
 
 from fdx.core.layout cimport on_gpu
-from fdx.core.stream cimport Stream, handle_here
+from fdx.core.stream cimport Stream, handle_here, with_writer
 from fdx.core.tensor cimport Tensor, byte_count
 from fdx.cuda.driver cimport (
     Gpu, Handle, Scope, api, check, current_gpu, enter, enter_nogil, gpu_at, leave, load_api,
@@ -15,7 +15,8 @@ from fdx.cuda import bindings
 from fdx.errors import DeviceMemoryError
 
 cdef enum:
-    MEMORY_TYPE = 2  # CUpointer_attribute
+    CONTEXT = 1  # CUpointer_attribute
+    MEMORY_TYPE = 2
     DEVICE_POINTER = 3
     IS_MANAGED = 8
     DEVICE_ORDINAL = 9
@@ -34,6 +35,8 @@ cdef int locate(void* address, MemoryKind* kind) except -1:
     cdef unsigned memory_type = 0, managed = 0
     cdef int ordinal = 0
     cdef void* device_address = NULL
+    cdef Handle context = 0
+    cdef Scope scope
     load_api()
     attributes[:] = [MEMORY_TYPE, DEVICE_POINTER, IS_MANAGED, DEVICE_ORDINAL]
     answers[:] = [<void*>&memory_type, <void*>&device_address, <void*>&managed, <void*>&ordinal]
@@ -41,11 +44,40 @@ cdef int locate(void* address, MemoryKind* kind) except -1:
     if managed:
         kind[0] = MANAGED
     elif memory_type == HOST_MEMORY:
+        api.get_context(&context)
+        if context == 0:  # Only a context gives host memory an address on the GPU.
+            enter(gpu_at(max(ordinal, 0)), &scope)
+            api.pointer_attributes(4, attributes, answers, address)
+            leave(&scope)
         # Registered memory may have another address on the GPU, and then cannot be shared.
         kind[0] = PINNED if device_address == address else PAGEABLE
     else:
         kind[0] = DEVICE if memory_type else PAGEABLE
     return max(ordinal, 0)
+
+
+cdef inline int look_up(void* address, int attribute, void* answer) except -1:
+    load_api()
+    return check(api.pointer_attributes(1, &attribute, &answer, address), "look up an address")
+
+
+cdef bint is_page_locked(void* address) except -1:
+    """Whether a GPU can be copying to or from this host memory while the host runs on."""
+    cdef unsigned memory_type = 0
+    look_up(address, MEMORY_TYPE, &memory_type)
+    return memory_type != 0
+
+
+cdef Handle context_of(void* address) except? 0:
+    """0 for memory that belongs to no context, as that of a pool."""
+    cdef Handle context = 0
+    look_up(address, CONTEXT, &context)
+    return context
+
+
+cdef bint host_can_share_managed(int device) except -1:
+    """If not, touching managed memory while any kernel runs is a segmentation fault."""
+    return bindings.attribute(device, "CONCURRENT_MANAGED_ACCESS")
 
 
 cdef MemoryKind memory_kind(Tensor tensor) except *:
@@ -69,10 +101,17 @@ cdef class Pool:
 
 
 cdef Pool pool_of(Gpu gpu):
-    """A pool apart from the default one, whose settings belong to the application."""
+    """A pool apart from the default one, whose settings belong to the application.
+
+    Its handle is 0 on a GPU without pools, where each block is a plain allocation.
+    """
     cdef Pool pool = pools.get(gpu.index)
     if pool is not None:
         return pool
+    pool = Pool.__new__(Pool)
+    pool.context = gpu.context
+    if not bindings.attribute(gpu.index, "MEMORY_POOLS_SUPPORTED"):
+        return pools.setdefault(gpu.index, pool)
     cuda = bindings.driver()
     properties = cuda.CUmemPoolProps()
     properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -83,20 +122,17 @@ cdef Pool pool_of(Gpu gpu):
         "cuMemPoolSetAttribute", handle,
         cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cuda.cuuint64_t(CACHED_BYTES),
     )
-    pool = Pool.__new__(Pool)
-    pool.context, pool.handle = gpu.context, int(handle)
+    pool.handle = int(handle)
     pool.free_stream = int(bindings.call("cuStreamCreate", NON_BLOCKING))
     return pools.setdefault(gpu.index, pool)
 
 
 def is_from_own_pool(Tensor tensor not None):
-    cdef int attribute = POOL_HANDLE
     cdef Handle handle = 0
-    cdef void* answer = &handle
     cdef Pool pool = pools.get(tensor.dl.device.device_id)
-    if pool is None:
+    if pool is None or pool.handle == 0:
         return False
-    check(api.pointer_attributes(1, &attribute, &answer, tensor.dl.data), "look up an address")
+    look_up(tensor.dl.data, POOL_HANDLE, &handle)
     return handle == pool.handle
 
 
@@ -110,7 +146,10 @@ cdef class Block:
     def __dealloc__(self):
         cdef Scope scope
         if self.address != NULL and enter_nogil(self.pool.context, &scope) == 0:
-            api.free(self.address, self.pool.free_stream)
+            if self.pool.handle:
+                api.free(self.address, self.pool.free_stream)
+            else:
+                api.free_plain(self.address)
             leave(&scope)
 
 
@@ -131,13 +170,16 @@ cdef int allocate_gpu(Tensor blank, Stream stream) except -1:
             refuse_in_capture(stream, "allocate GPU memory of fdx's own")
             block.pool = pool_of(gpu)
             with nogil:
-                status = api.allocate(&address, nbytes, block.pool.handle, handle)
+                if block.pool.handle:
+                    status = api.allocate(&address, nbytes, block.pool.handle, handle)
+                else:
+                    status = api.allocate_plain(&address, nbytes)
             if status:
-                # A failed attempt leaves in the pool whatever it had gathered.
-                bindings.call("cuMemPoolTrimTo", block.pool.handle, 0)
+                if block.pool.handle:  # A failed attempt leaves in the pool what it had gathered.
+                    bindings.call("cuMemPoolTrimTo", block.pool.handle, 0)
                 check(status, f"allocate {nbytes} bytes on cuda:{gpu.index}")
         finally:
             leave(&scope)
     blank.dl.data = block.address = address
     blank.owner = block
-    return guard(blank, stream)
+    return guard(blank, with_writer(stream, None))

@@ -9,7 +9,9 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
 from fdx.core.stream cimport Stream, handle_here
-from fdx.cuda.driver cimport NOT_READY, Gpu, Handle, Scope, api, enter, gpu_at, leave
+from fdx.cuda.driver cimport (
+    NOT_READY, Gpu, Handle, Scope, api, drop_beside_captures, enter, gpu_at, leave,
+)
 from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, capturing_stream, mark, reachable
 
 import atexit
@@ -155,7 +157,8 @@ cdef int sweep(Backlog backlog, int64_t allowance) except -1:
                 entry = backlog.entries.popleft()
                 backlog.nbytes -= entry.nbytes
                 backlog.gpu.spare_events.append(entry.event)
-                finished.append(entry)
+                finished.append(entry.memory)
+                entry.memory = None
             if backlog.nbytes <= allowance:
                 break
             entry = backlog.entries[0]
@@ -163,7 +166,7 @@ cdef int sweep(Backlog backlog, int64_t allowance) except -1:
                 api.sync_event(entry.event)
     finally:
         leave(&scope)
-    return 0
+    return drop_beside_captures(finished)
 
 
 cdef Py_ssize_t count_finished(Backlog backlog) except -1:
@@ -196,7 +199,8 @@ cdef int unpark(bint on_reaper) except -1:
             enqueue(entry)
         else:
             parked.append(entry)
-    return 0
+    entry = None
+    return drop_beside_captures(waiting)
 
 
 cdef bint poll_once() except -1:

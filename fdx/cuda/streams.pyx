@@ -2,9 +2,12 @@
 
 from libc.stdint cimport uintptr_t
 
-from fdx.core.stream cimport LEGACY_STREAM, Stream, handle_here, new_stream, same_stream
+from fdx.core.stream cimport (
+    LEGACY_STREAM, PER_THREAD_STREAM, Stream, handle_here, new_stream, same_stream,
+)
 from fdx.cuda.driver cimport (
-    CAPTURE_IMPLICIT, Gpu, Handle, Scope, api, check, enter, gpu_at, have_driver, leave, take_event,
+    CAPTURE_IMPLICIT, Gpu, Handle, Scope, api, check, enter, enter_nogil, gpu_at, have_driver,
+    leave, take_event,
 )
 
 from operator import index
@@ -27,7 +30,9 @@ cdef Stream read_stream(object value, int device):
         answer = value.__cuda_stream__
         _, handle = answer() if callable(answer) else answer
     else:
-        handle = getattr(value, "cuda_stream", getattr(value, "ptr", None))
+        handle = None
+        for name in ("cuda_stream", "ptr", "native_handle"):
+            handle = getattr(value, name, None) if handle is None else handle
     if not isinstance(handle, int):
         raise StreamError(
             f"stream is a {type_name(value)}; give a handle, a torch or CuPy stream, "
@@ -47,6 +52,25 @@ cdef Stream read_handle(object handle, int device):
         raise StreamError(f"stream {handle} is not -1, 1, 2 or a CUDA stream's handle")
     cdef Stream raw = new_stream(<uintptr_t>handle, device, False, None)
     return reachable(raw) or raw
+
+
+cdef bint await_other_context(Stream stream, Handle memory_context, int device) except -1:
+    """If a stream that is alive now is not the primary context's, wait for it and return True.
+
+    None stands for every stream of the memory's context. fdx's events reach only the primary one.
+    """
+    cdef Handle context = memory_context, handle = 0 if stream is None else stream.handle
+    cdef Scope scope
+    if handle > PER_THREAD_STREAM:
+        check(api.stream_context(handle, &context), "find a stream's context")
+    if context == 0 or context == gpu_at(device).context:
+        return False
+    check(enter_nogil(context, &scope), "make a stream's context current")
+    try:
+        synchronize(handle)
+    finally:
+        leave(&scope)
+    return True
 
 
 cdef Stream reachable(Stream stream):

@@ -1,6 +1,7 @@
 """Making one array fit for a kernel, or saying why it is not. Signature and the C API share it."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
@@ -12,8 +13,9 @@ from fdx.abi.api cimport (
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
+from fdx.core.host cimport in_row_order
 from fdx.core.layout cimport (
-    COPIED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
+    COPIED, HANDED, MAX_AXES, NEGATIVE_STRIDES, NEWER_MINOR, PACKED, READ_ONLY, SCATTERED, Layout,
     is_addressable, on_gpu, on_host,
 )
 from fdx.core.lifetime cimport new_tensor
@@ -26,6 +28,7 @@ from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.dispatch cimport reader_for
 from fdx.frameworks.base cimport ALWAYS, NEVER, Framework, Reader, Request
 from fdx.frameworks.numpy cimport outline_ndarray
+from fdx.frameworks.wrappers cimport may_be_mapped
 
 import re
 
@@ -37,8 +40,10 @@ from fdx.errors import (
 )
 from fdx.frameworks.native import Native
 
+cnp.import_array()
+
 cdef enum:
-    HARMLESS_TRAITS = READ_ONLY | PACKED | NEGATIVE_STRIDES | SCATTERED
+    HARMLESS_TRAITS = READ_ONLY | PACKED | NEGATIVE_STRIDES | SCATTERED | HANDED
 
 cdef enum Misfit:
     FITS
@@ -67,7 +72,7 @@ cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call, PyObje
     `sibling` is NULL, or what this call has just admitted from an array of the same type.
     """
     cdef Tensor tensor
-    if type(array) is ndarray:
+    if type(array) is ndarray and not may_be_mapped(array):
         tensor = new_tensor(array)
         if outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
             if find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
@@ -211,18 +216,15 @@ cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str w
 
 cdef Tensor copy_in_order(Tensor tensor, const FDXNeeds* needs, DLDevice device):
     cdef bint by_columns = needs.flags & FDX_NEED_COLUMN_MAJOR and is_addressable(tensor.dl.device)
-    cdef Tensor source = transposed(tensor) if by_columns else view_of(tensor)
+    cdef Tensor source = transposed(tensor) if by_columns else tensor
     cdef Request request
-    if source.layout.traits & SCATTERED:
-        # A copy keeps the axis order of a dense source, and this trait rules out being dense.
-        source.layout.traits |= NEGATIVE_STRIDES
     start_request(&request, kernel, None, None)
     request.copy, request.device = ALWAYS, device
     if on_gpu(device):
         request.device.device_type = kDLCUDA
     elif on_host(device):
         request.device = DLDevice(kDLCPU, 0)
-    tensor = <Tensor>convert(source, &request)
+    tensor = <Tensor>convert(in_row_order(source), &request)
     return transposed(tensor) if by_columns else tensor
 
 

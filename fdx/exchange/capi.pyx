@@ -13,7 +13,7 @@ from fdx.abi.dlpack cimport DLDataType, DLDevice, DLManagedTensorVersioned, DLTe
 from fdx.core.capsules cimport open_capsule, peek_capsule, take_managed
 from fdx.core.description cimport describe
 from fdx.core.export cimport Export, own_export
-from fdx.core.layout cimport COPIED, PADDED, READ_ONLY, Layout, on_gpu
+from fdx.core.layout cimport COPIED, HANDED, PADDED, READ_ONLY, Layout, on_gpu
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream, handle_here, legacy_stream, new_stream
 from fdx.core.tensor cimport Tensor, export_tensor
@@ -120,7 +120,8 @@ cdef int empty(
     cdef DLTensor wanted = DLTensor(out, DLDevice(kDLCPU, 0), ndim, dtype, <int64_t*>shape, NULL, 0)
     cdef Tensor tensor = new_tensor(None)
     describe(tensor, &wanted, 0)
-    tensor = allocate(tensor.shape, tensor.dtype, None, None if like == NULL else <object>like, 0)
+    model = None if like == NULL else <object>like
+    tensor = allocate(tensor.shape, tensor.dtype, None, model, HANDED)
     fill(out, place(tensor, &NO_NEEDS, beside), True)
     return 0
 
@@ -176,7 +177,11 @@ cdef object hand_back(Tensor tensor, void* handle, PyObject* like):
 
 
 cdef object give(DLManagedTensorVersioned* managed, void* stream, PyObject* like):
-    return hand_back(take_managed(managed), stream, like)
+    cdef Tensor tensor = take_managed(managed)
+    # What fdx_take gave is still its source's memory, and the caller's to write to.
+    if tensor.resource == managed and own_export(managed, False) == NULL:
+        tensor.layout.traits |= HANDED
+    return hand_back(tensor, stream, like)
 
 
 cdef object wrap(
@@ -194,7 +199,7 @@ cdef object wrap(
     tensor.releaser, tensor.resource = deleter, context
     if view == NULL:
         raise MalformedTensorError("malformed tensor: the DLTensor is NULL")
-    describe(tensor, view, flags & (READ_ONLY | COPIED | PADDED))
+    describe(tensor, view, flags & (READ_ONLY | COPIED | PADDED) | HANDED)
     return hand_back(tensor, stream, like)
 
 

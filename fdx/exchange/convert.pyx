@@ -3,11 +3,11 @@
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 
-from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.abi.dlpack cimport kDLCPU
 from fdx.core.capsules cimport take_described_capsule
 from fdx.core.description cimport view_of
 from fdx.core.layout cimport (
-    COPIED, DEFERRED, DESCRIBED, READ_ONLY, is_addressable, on_gpu, on_host, same_device,
+    COPIED, DEFERRED, DESCRIBED, HANDED, READ_ONLY, is_addressable, on_gpu, on_host,
 )
 from fdx.core.stream cimport Stream
 from fdx.core.subbyte cimport paired_view
@@ -43,17 +43,15 @@ cdef int read_stream_argument(object stream, Request* request) except -1:
 
 cdef bint is_already_there(object array, Reader reader, Request* request) except -1:
     """Then the array is its own result, with its autograd graph, sharding or lazy bits intact."""
-    cdef DLDevice device
-    if <PyObject*>reader != request.consumer or request.copy == ALWAYS:
+    if <PyObject*>reader != request.consumer or not (<Framework>reader).is_native(array):
         return False
-    if not (<Framework>reader).is_native(array):
+    if request.copy == ALWAYS:
+        if request.device.device_type == NO_DEVICE and (<Framework>reader).accepts.constant:
+            (<Framework>reader).device_of(array, &request.device)  # JAX has several CPU devices.
         return False
     if request.device.device_type == NO_DEVICE:
         return True
-    (<Framework>reader).device_of(array, &device)
-    if request.device.device_id < 0:
-        return device.device_type == kDLCUDA
-    return same_device(device, request.device)
+    return (<Framework>reader).is_on(array, request.device)
 
 
 cdef object convert(object array, Request* request):
@@ -67,7 +65,19 @@ cdef object convert(object array, Request* request):
         tensor = reader.read(array, request)
     if tensor.layout.traits & DESCRIBED:
         return tensor.attached.meaning.keep(tensor, request)
+    if tensor.layout.traits & HANDED and (<Framework>request.consumer).accepts.constant:
+        return give_away(tensor, request)
     return deliver(tensor, request)
+
+
+cdef object give_away(Tensor output, Request* request):
+    """Once a constant array shares an output, nothing that fdx makes from it may write to it."""
+    cdef Route route
+    choose_route(output, request, &route)
+    array = deliver_with_care(output, request, &route)
+    if not route.causes and request.copy != NEVER:
+        output.layout.traits = output.layout.traits & ~HANDED | READ_ONLY
+    return array
 
 
 cdef inline object deliver(Tensor tensor, Request* request):

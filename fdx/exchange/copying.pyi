@@ -1,1 +1,3 @@
-# This module's interface is for Cython alone; see its .pxd file.
+from fdx.core.tensor import Tensor
+
+def copy_into(block: Tensor, tensor: Tensor) -> Tensor: ...

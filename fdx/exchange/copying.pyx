@@ -1,16 +1,20 @@
 """Carrying out a route that copies."""
 
-from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.abi.dlpack cimport DLDevice, kDLBool, kDLCPU, kDLCUDA
+from fdx.core.booleans cimport has_odd_booleans, tidy_booleans
 from fdx.core.description cimport view_of
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, has_row
-from fdx.core.host cimport allocate_host, blank_like, byte_range, copy_on_host
-from fdx.core.layout cimport PACKED, PADDED, SWAPPED, is_dense, on_gpu
+from fdx.core.gather cimport Gather, gather_all, plan_gather
+from fdx.core.host cimport allocate_host, blank_like, byte_range, copy_on_host, in_row_order
+from fdx.core.layout cimport PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, is_dense, on_gpu
 from fdx.core.stream cimport Stream, legacy_stream
 from fdx.core.subbyte cimport pack, paired_view, unpack
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.gather cimport copy_on_gpu
 from fdx.cuda.handover cimport hand_over, hand_to_host, own_stream
 from fdx.cuda.memory cimport allocate_gpu
+from fdx.cuda.snapshots cimport hold_back_writers
+from fdx.cuda.streams cimport reachable
 from fdx.cuda.transfer cimport transfer
 from fdx.exchange.route cimport CONSUMER_COPIES, REPACK, Route
 from fdx.frameworks.base cimport Accepts, Framework, Request, requested_stream
@@ -21,8 +25,11 @@ cdef DLDevice HOST = DLDevice(kDLCPU, 0)
 cdef object deliver_copy(Tensor tensor, Request* request, Route* route):
     cdef Framework consumer = <Framework>request.consumer
     cdef bint fresh = False
+    cdef bint tidy = consumer.accepts.strict_booleans and tensor.dl.dtype.code == kDLBool
     if not on_gpu(tensor.dl.device):
         tensor = hand_to_host(tensor)
+    if consumer.accepts.constant and tensor.layout.traits & SCATTERED:
+        tensor = in_row_order(tensor)
     # Rare rearrangements of bits and bytes are written for the host alone.
     if (
         route.causes & (PACKED | PADDED | REPACK | CONSUMER_COPIES)
@@ -31,14 +38,25 @@ cdef object deliver_copy(Tensor tensor, Request* request, Route* route):
     ):
         tensor, fresh = rearrange(mirror_on_host(tensor), &consumer.accepts), True
     if on_gpu(route.device) and not route.causes & CONSUMER_COPIES:
-        return copy_to_gpu(tensor, request, route.device.device_id)
+        if tidy and not on_gpu(tensor.dl.device):
+            tensor = with_tidy_booleans(tensor)
+        return copy_to_gpu(tensor, request, route.device.device_id, tidy)
     if on_gpu(tensor.dl.device):
         tensor = download(tensor)
     elif not fresh:
         tensor = copy_on_host(tensor)
+    if tidy:
+        tidy_booleans(tensor)
     return consumer.build(
         tensor, route.device if route.device.device_type in (kDLCPU, kDLCUDA) else HOST
     )
+
+
+cdef Tensor with_tidy_booleans(Tensor tensor):
+    if not is_dense(&tensor.dl, &tensor.layout) or has_odd_booleans(tensor):
+        tensor = copy_on_host(tensor)
+        tidy_booleans(tensor)
+    return tensor
 
 
 cdef Tensor rearrange(Tensor tensor, Accepts* accepts):
@@ -64,46 +82,75 @@ cdef Tensor mirror_on_host(Tensor tensor):
     return mirror
 
 
-cdef Tensor densify(Tensor tensor, Stream stream):
-    """A dense tensor with the same values, on the same GPU, ready on `stream`."""
-    tensor = hand_over(tensor, stream)
-    if is_dense(&tensor.dl, &tensor.layout):
-        return tensor
-    cdef Tensor dense = blank_like(tensor, DLDevice(kDLCUDA, stream.device))
-    allocate_gpu(dense, stream)
-    copy_on_gpu(dense.dl.data, tensor, stream)
-    return dense
+cdef int snapshot(Tensor copy, Tensor source, Stream stream, bint tidy) except -1:
+    """Queue a copy between GPU buffers that no later write to the source can reach."""
+    source = hand_over(source, stream)  # Kept until the copy is queued: then its guard waits.
+    copy_on_gpu(copy.dl.data, source, stream, tidy)
+    return hold_back_writers([source], stream)
+
+
+def copy_into(Tensor block not None, Tensor tensor not None):
+    """A dense copy in `block`, which has room for it. GPU data needs a block on its GPU."""
+    cdef Gather plan
+    if tensor.layout.traits & PACKED and not is_dense(&tensor.dl, &tensor.layout):
+        tensor = pack(unpack(mirror_on_host(tensor)))
+    cdef Tensor copy = blank_like(tensor, block.dl.device)
+    copy.owner, copy.ready, copy.dl.data = block, block.ready, block.dl.data
+    if on_gpu(tensor.dl.device):
+        snapshot(copy, tensor, block.ready, False)
+    elif on_gpu(block.dl.device):
+        transfer(copy, tensor, block.ready)
+    else:
+        plan_gather(&plan, tensor, False)
+        gather_all(&plan, <char*>copy.dl.data)
+    copy.layout.traits |= tensor.layout.traits & READ_ONLY
+    return copy
+
+
+cdef Tensor blank_on_gpu(Tensor source, Stream stream):
+    cdef Tensor copy = blank_like(source, DLDevice(kDLCUDA, stream.device))
+    allocate_gpu(copy, stream)
+    return copy
 
 
 cdef Tensor download(Tensor tensor):
     cdef Stream stream = own_stream(tensor)
-    cdef Tensor copy = blank_like(tensor, HOST)
+    cdef Tensor copy = blank_like(tensor, HOST), source, dense
     allocate_host(copy)
     if tensor.layout.size:
-        transfer(copy, densify(tensor, stream), stream)
+        dense = source = hand_over(tensor, stream)
+        if not is_dense(&source.dl, &source.layout):
+            dense = blank_on_gpu(source, stream)
+            copy_on_gpu(dense.dl.data, source, stream)
+        transfer(copy, dense, stream)
     return copy
 
 
-cdef object copy_to_gpu(Tensor source, Request* request, int index):
+cdef object copy_to_gpu(Tensor source, Request* request, int index, bint tidy):
     cdef Framework consumer = <Framework>request.consumer
     cdef DLDevice device = DLDevice(kDLCUDA, index)
     cdef bint from_gpu = on_gpu(source.dl.device)
     cdef bint local = from_gpu and source.dl.device.device_id == index
-    cdef Stream stream = requested_stream(request, index)
-    if stream is None:
+    cdef Stream wanted = requested_stream(request, index), stream = wanted
+    cdef Tensor copy
+    # JAX lends no allocator, so its copy can go on the source's stream, which then waits for none.
+    if wanted is None or consumer.accepts.constant and local and reachable(source.ready):
         stream = own_stream(source) if local else legacy_stream(index)
-    if from_gpu and not local:
-        source = densify(source, own_stream(source))
+    if from_gpu and not local and (tidy or not is_dense(&source.dl, &source.layout)):
+        copy = blank_on_gpu(source, own_stream(source))
+        snapshot(copy, source, copy.ready, tidy)
+        source = copy
 
-    cdef Tensor copy = blank_like(source, device)
+    copy = blank_like(source, device)
     array = consumer.allocate(copy)
     if array is None:
         allocate_gpu(copy, stream)
     else:
         copy.owner = array
     if from_gpu:
-        source = hand_over(source, stream)  # Kept until the copy is queued: then its guard waits.
-        copy_on_gpu(copy.dl.data, source, stream)
+        snapshot(copy, source, stream, tidy)
     else:
         transfer(copy, source, stream)
-    return consumer.build(copy, device) if array is None else array
+    if array is None:
+        array = consumer.build(copy if wanted is None else hand_over(copy, wanted), device)
+    return array

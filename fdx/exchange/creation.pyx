@@ -6,9 +6,9 @@ from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kD
 from fdx.core.description cimport describe
 from fdx.core.dtypes cimport as_dtype, has_row
 from fdx.core.host cimport allocate_host
-from fdx.core.layout cimport MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
+from fdx.core.layout cimport HANDED, MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.stream cimport Stream, legacy_stream
+from fdx.core.stream cimport Stream, legacy_stream, with_writer
 from fdx.core.tensor cimport Tensor, device_object, read_device
 from fdx.cuda.driver cimport current_gpu, have_driver
 from fdx.cuda.memory cimport MemoryKind, allocate_gpu, locate
@@ -60,7 +60,7 @@ cdef Tensor allocate(object shape, object dtype, object device, object like, int
     blank.dl.data = NULL
     if place.device_type == kDLCUDA:
         blank.ready = stream_like(like, framework, place.device_id)
-    if like is not None and allocate_through_table(blank, like):
+    if like is not None and not framework.is_observed() and allocate_through_table(blank, like):
         return blank
     if place.device_type == kDLCPU:
         allocate_host(blank)
@@ -79,15 +79,18 @@ cdef Stream stream_like(object like, Framework framework, int device):
         stream = reachable((<Tensor>like).ready)
     elif framework.name != "jax":  # Its stream is for imports. Its arrays arrive on the legacy one.
         stream = framework.current_stream(device)
-    return stream if stream is not None and stream.device == device else legacy_stream(device)
+    if stream is None or stream.device != device:
+        return legacy_stream(device)
+    return with_writer(stream, None)
 
 
 def empty(shape, dtype, *, device=None, like=None):
     """A row-major Tensor over new, uninitialised memory, aligned to 256 bytes.
 
-    `like` gives the device, the stream and, if its library offers one, the allocator.
+    `like` gives the device, the stream and, if its library offers one, the allocator. Such an
+    output reaches JAX without a copy, and is read-only from then on.
     """
-    return allocate(shape, dtype, device, like, PADDED)
+    return allocate(shape, dtype, device, like, PADDED | (0 if like is None else HANDED))
 
 
 def from_pointer(ptr, shape, dtype, *, strides=None, device=None, owner, bint readonly=False):

@@ -31,6 +31,7 @@ cdef dict readers = {}
 cdef dict frameworks = {"numpy": numpy.framework, "fdx": native.framework}
 cdef dict SUPPORT = {
     "torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "pyarrow": "arrow",
+    "tensorflow": "tensorflow",
 }
 
 
@@ -68,7 +69,7 @@ cdef Reader choose_reader(object array):
         if name is not None:
             support = import_module(f"fdx.frameworks.{name}")
             if issubclass(kind, support.ARRAY_TYPES):
-                return support.reader if name == "arrow" else support.framework
+                return getattr(support, "framework", None) or support.reader
     # A subclass that redefines __dlpack__ means it, whatever table it inherits.
     for base in kind.__mro__:
         if "__dlpack_c_exchange_api__" in vars(base):

@@ -7,12 +7,15 @@ from fdx.frameworks.base cimport Request
 
 # Reasons to copy. The lower bits are the traits that the consumer does not accept.
 cdef enum Cause:
-    ASKED = 1 << 16
-    MOVE = 1 << 17
-    GAPS = 1 << 18
-    UNALIGNED = 1 << 19
-    REPACK = 1 << 20  # float4, between single values and pairs.
-    CONSUMER_COPIES = 1 << 21
+    ASKED = 1 << 20
+    MOVE = 1 << 21
+    GAPS = 1 << 22
+    UNALIGNED = 1 << 23
+    REPACK = 1 << 24  # float4, between single values and pairs.
+    CONSUMER_COPIES = 1 << 25
+    MAY_CHANGE = 1 << 26
+    TRANSPOSED = 1 << 27
+    ODD_BOOLEANS = 1 << 28
 
 cdef struct Route:
     uint32_t causes  # None means share.

@@ -2,15 +2,16 @@
 
 from libc.stdint cimport uint32_t, uintptr_t
 
-from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+from fdx.abi.dlpack cimport DLDevice, kDLBool, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+from fdx.core.booleans cimport has_odd_booleans
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, element_bytes, has_row
 from fdx.core.layout cimport (
-    BYTE_STRIDES, DEFERRED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED,
-    is_addressable, is_dense, on_gpu, on_host, same_device,
+    BYTE_STRIDES, COPIED, DEFERRED, HANDED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, SCATTERED,
+    SWAPPED, is_addressable, is_dense, on_gpu, on_host, same_device,
 )
 from fdx.core.subbyte cimport paired_view
 from fdx.core.tensor cimport Tensor, device_object
-from fdx.cuda.memory cimport MANAGED, PINNED, MemoryKind, memory_kind
+from fdx.cuda.memory cimport MANAGED, PINNED, MemoryKind, host_can_share_managed, memory_kind
 from fdx.frameworks.base cimport (
     ALWAYS, NEVER, NO_DEVICE, Accepts, Deferred, Framework, Request,
 )
@@ -46,12 +47,29 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
     if tensor.layout.size and not tensor.layout.traits & DEFERRED:
         if <uintptr_t>tensor.dl.data & (alignment(tensor, accepts, route.device) - 1):
             route.causes |= UNALIGNED
+        if accepts.constant:
+            route_to_constant(tensor, request, route)
 
     if route.causes and request.copy == NEVER:
         raise CopyRequiredError(
             f"a copy is needed because {explain_route(tensor, request, route)}; "
             "copy=False forbids it, so pass copy=None"
         )
+    return 0
+
+
+cdef int route_to_constant(Tensor tensor, Request* request, Route* route) except -1:
+    cdef uint32_t traits = tensor.layout.traits
+    cdef bint is_ours = traits & (COPIED | HANDED), is_on_host = on_host(tensor.dl.device)
+    if request.copy != NEVER:
+        # On a GPU, a donation overwrites the memory. On the CPU, JAX leaves an import alone.
+        if not (is_on_host and not on_gpu(route.device) if traits & READ_ONLY else is_ours):
+            route.causes |= MAY_CHANGE
+        if traits & SCATTERED and not route.causes & GAPS:
+            route.causes |= TRANSPOSED  # jax.device_put scrambles these in JAX 0.10 and 0.11.0.
+    if not route.causes and tensor.dl.dtype.code == kDLBool and is_on_host:
+        if has_odd_booleans(tensor):
+            route.causes |= ODD_BOOLEANS
     return 0
 
 
@@ -114,7 +132,7 @@ cdef int route_device(Tensor tensor, Request* request, Route* route) except -1:
                 f"because {explain_route(tensor, request, route)}; move it to the CPU there"
             )
     elif on_gpu(source) != on_gpu(target):
-        if route.causes or not reaches_both_sides(tensor, named and on_gpu(target)):
+        if route.causes or not reaches_both_sides(tensor, request, target):
             route.causes |= MOVE
     elif on_gpu(source) and source.device_id != target.device_id:
         route.causes |= MOVE
@@ -134,15 +152,23 @@ cdef DLDevice default_device(DLDevice source, Accepts* accepts) noexcept:
     return source
 
 
-cdef bint reaches_both_sides(Tensor tensor, bint gpu_by_name) except -1:
-    """Whoever names a GPU wants the data in its memory, and not behind the bus."""
+cdef bint reaches_both_sides(Tensor tensor, Request* request, DLDevice target) except -1:
+    """Whether memory on one side of the bus can be shared with a consumer on the other."""
+    cdef DLDevice source = tensor.dl.device
     cdef MemoryKind kind
     if tensor.layout.size == 0:
         return False
-    if tensor.dl.device.device_type == kDLCUDAManaged:
-        return True
-    kind = PINNED if tensor.dl.device.device_type == kDLCUDAHost else memory_kind(tensor)
-    return kind == MANAGED or kind == PINNED and not gpu_by_name
+    if source.device_type == kDLCUDAManaged:
+        kind = MANAGED
+    else:
+        kind = PINNED if source.device_type == kDLCUDAHost else memory_kind(tensor)
+    if kind == MANAGED:
+        return on_gpu(target) or host_can_share_managed(source.device_id)
+    # A kernel reads pinned memory late, when the host may have reused it. So that takes copy=False,
+    # and whoever names a GPU wants the data in its memory.
+    return kind == PINNED and (
+        not on_gpu(target) or request.copy == NEVER and request.device.device_type == NO_DEVICE
+    )
 
 
 cdef str explain_route(Tensor tensor, Request* request, Route* route):
@@ -163,6 +189,9 @@ cdef str explain_route(Tensor tensor, Request* request, Route* route):
         (GAPS, f"{name} needs a dense layout, and the strides are {tensor.strides}"),
         (UNALIGNED, f"the address {tensor.data_ptr:#x} is not aligned to the "
          f"{alignment(tensor, &consumer.accepts, route.device)} bytes that {name} needs"),
+        (MAY_CHANGE, f"{name} needs values that cannot change, in memory that it may reuse"),
+        (TRANSPOSED, f"{name} needs a row-major layout, and the strides are {tensor.strides}"),
+        (ODD_BOOLEANS, f"{name} needs booleans stored as 0 and 1"),
         (PADDED | PACKED | REPACK, f"{name} packs {tensor.dtype} differently"),
         (CONSUMER_COPIES, f"{name} cannot share {tensor.dtype}"),
     )

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from fdx.core.dtypes cimport dtype_at, element_bytes
-from fdx.core.portable cimport fetch_add
+from fdx.core.portable cimport FloatMode, enter_ieee_mode, fetch_add, leave_ieee_mode
 from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
 from fdx.cuda.driver cimport Handle, Scope, api, check, enter, gpu_at, leave
@@ -69,12 +69,15 @@ cdef class Pieces:
 
     cdef void take_all(self) noexcept nogil:
         cdef int64_t first = fetch_add(&self.taken, self.step)
+        cdef FloatMode mode
+        enter_ieee_mode(&mode)
         while first < self.count:
             if self.decode != NULL:
                 fdx_decode_on_cpu(self.decode, first, min(first + self.step, self.count))
             else:
                 fdx_gather_on_cpu(self.gather, first, min(first + self.step, self.count))
             first = fetch_add(&self.taken, self.step)
+        leave_ieee_mode(&mode)
 
 
 cdef int run_on_host(const FDXDecode* decode, const FDXGather* gather, int64_t nbytes) except -1:

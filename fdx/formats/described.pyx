@@ -26,7 +26,9 @@ from fdx.frameworks.base cimport ALWAYS, NO_DEVICE, Deferred, Request, defer
 
 from ctypes import addressof
 
+from fdx.formats import placement
 from fdx.formats.assembly import Assembly
+from fdx.formats.errors import BufferRefOutOfRange, Misaligned
 from fdx.formats.plans import plan_decode
 from fdx.formats.sidecar import Sidecar
 
@@ -85,7 +87,7 @@ cdef class Described(Binding):
             if (<Tensor>old).dl.data != (<Tensor>new).dl.data or not same_device(
                 (<Tensor>old).dl.device, (<Tensor>new).dl.device
             ):
-                result = rebuild(self.view(tensor).description(), after)
+                result = restore(self.view(tensor).description(), after, True)
                 result.layout.traits |= first.layout.traits & COPIED
                 return result
         result = view_of(tensor)
@@ -101,7 +103,35 @@ cdef class Described(Binding):
 
 def rebuild(description, buffers):
     """The Tensor for a description and its buffers, as Sidecar gives them, validated anew."""
-    assembly = Assembly(description, buffers)
+    return check_pages(assemble(Assembly(description, buffers), None), True)
+
+
+cpdef Tensor check_pages(Tensor tensor, bint unused_too):
+    """Check the block table of a described Tensor, if it has one, and return the Tensor."""
+    cdef Pages pages = (<Binding>tensor.attached.meaning).format.pages
+    if pages is not None and unused_too:
+        pages.check_ids()
+    if pages is not None and pages.lengths is not None:
+        pages.live_length(UNKNOWN)
+    return tensor
+
+
+def restore(description, buffers, bint may_copy):
+    """rebuild() for the buffers of a Tensor that was valid, or for copies of them.
+
+    A block table changes in use, and stale ids past a sequence's end come along.
+    """
+    description = placement.follow_pool(description, buffers[0])
+    try:
+        assembly = Assembly(description, buffers)
+    except (BufferRefOutOfRange, Misaligned):
+        if not may_copy:
+            raise
+        assembly = Assembly(description, placement.aligned_copies(description, buffers))
+    return check_pages(assemble(assembly, (<Tensor>buffers[0]).attached), False)
+
+
+cdef Tensor assemble(object assembly, Attachment attached):
     cdef Format format = Format.__new__(Format)
     cdef Binding binding = Described.__new__(Described)
     cdef Tensor tensor = view_of(assembly.base), buffer
@@ -119,9 +149,6 @@ def rebuild(description, buffers):
     if format.flags & FDX_FLAG_HAS_GATHER:
         gather = assembly.sidecar.gather
         format.pages = Pages(gather, format.buffers)
-        format.pages.check_ids()
-        if format.pages.lengths is not None:
-            format.pages.live_length(UNKNOWN)
         shape = [gather.num_sequences, *gather.logical_shape[:gather.logical_ndim]]
         shape[gather.seq_axis + 1] = UNKNOWN
         extents = [None, *subject.paged_extents]
@@ -138,7 +165,7 @@ def rebuild(description, buffers):
 
     tensor.layout.traits &= ~COPIED
     tensor.layout.traits |= DESCRIBED | (READ_ONLY if format.flags & FDX_FLAG_READ_ONLY else 0)
-    tensor.attached = amend((<Tensor>format.buffers[0]).attached, tensor.dl.device)
+    tensor.attached = amend(attached or (<Tensor>format.buffers[0]).attached, tensor.dl.device)
     tensor.attached.sidecar = format.sidecar
     return binding.bind(tensor, assembly.values, {})
 

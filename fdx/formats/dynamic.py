@@ -12,7 +12,7 @@ from fdx.formats.assembly import dtype_code
 from fdx.formats.codes import SYM_NONE, ExtentKind, Role, member
 from fdx.formats.described import rebuild
 from fdx.formats.errors import GatherIncoherent
-from fdx.formats.subject import span
+from fdx.formats.placement import pool_strides
 
 Symbol = str | int
 
@@ -108,9 +108,7 @@ def paged(
             f"the pool has the shape {blocks.shape} and the table {ids.shape}; they must be "
             "[blocks, tokens, ...] and [sequences, pages]",
         )
-    (count, tokens, *shape), strides = blocks.shape, list(blocks.strides)
-    if count == 1:
-        strides[0] = span(blocks.shape, strides, 1)[1]
+    count, tokens, *shape = blocks.shape
     axis, capacity = _axis(seq_axis, len(shape) + 1), tokens * ids.shape[1]
     shape.insert(axis, capacity)
     gather: dict[str, Any] = {
@@ -119,7 +117,7 @@ def paged(
         "block_size": tokens,
         "physical_ndim": blocks.ndim,
         "physical_shape": blocks.shape,
-        "physical_strides": strides,
+        "physical_strides": pool_strides(blocks),
         "element_dtype": dtype_code(blocks.dtype),
         "block_table": {
             "table_buffer": 1,

@@ -8,7 +8,7 @@ from fdx.core.tensor import Tensor
 from fdx.exchange.calls import from_dlpack
 from fdx.formats import views
 from fdx.formats.codes import Role, Storage, Tier, member
-from fdx.formats.described import rebuild
+from fdx.formats.described import restore
 
 
 def annotate(
@@ -42,4 +42,4 @@ def annotate(
         kept["class_"] = member(Storage, storage, "storage class")
     if mmap:
         description["residency"] = {"tier": Tier.DISK_MMAP, "is_mmap_view": 1}
-    return rebuild(description, [tensor] if sidecar is None else sidecar.arrays)
+    return restore(description, [tensor] if sidecar is None else sidecar.arrays, may_copy=False)

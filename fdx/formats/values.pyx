@@ -13,6 +13,7 @@ from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.handover cimport hand_over, hand_to_host, own_stream
 from fdx.cuda.memory cimport allocate_gpu
+from fdx.cuda.snapshots cimport hold_back_writers
 from fdx.formats.binding cimport AXES, Binding, Format
 from fdx.formats.decoding cimport convert_strided
 from fdx.frameworks.base cimport Framework, Request, requested_stream
@@ -42,7 +43,8 @@ cdef object values_of(Binding binding, Tensor tensor, DType dtype, Request* requ
             format.decoder.run(out, stream)
         else:
             format.pages.gather(out, stream)
-        del held
+        if stream is not None:
+            hold_back_writers(held, stream)
     return out if array is None else array
 
 
@@ -115,7 +117,10 @@ def decode(Tensor tensor, dtype):
     cdef Tensor out = blank(tensor, wanted, tensor.dl.ndim, tensor.dl.shape, False)
     allocate(out, stream, NULL)
     if out.layout.size:
-        convert_strided(out, make_ready(tensor, stream), stream)
+        tensor = make_ready(tensor, stream)
+        convert_strided(out, tensor, stream)
+        if stream is not None:
+            hold_back_writers([tensor], stream)
     return out
 
 

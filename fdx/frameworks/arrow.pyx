@@ -1,21 +1,22 @@
 """PyArrow, whose arrays are immutable, may have nulls, and pack booleans into bits."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND
+from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_RECORDS_RO
 from libc.stdint cimport int64_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU, kDLUInt
 from fdx.core.description cimport describe
 from fdx.core.dtypes cimport DType, as_dtype
-from fdx.core.layout cimport COPIED, READ_ONLY
+from fdx.core.layout cimport COPIED, MAX_AXES, READ_ONLY, read_axes
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.subbyte cimport unpack
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Reader, Request, copies_now, defer
+from fdx.frameworks.base cimport Deferred, Reader, Request, copies_now, defer
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport read_host_producer
 
 from functools import partial
+from math import prod
 
 import pyarrow as pa
 
@@ -24,6 +25,7 @@ from fdx.errors import HiddenMeaningError, MalformedTensorError, UnsupportedDTyp
 from fdx.frameworks import numpy
 
 cdef object ChunkedArray = pa.ChunkedArray, BooleanArray = pa.BooleanArray
+cdef object NumericArray = pa.NumericArray, ArrowTensor = pa.Tensor
 cdef Reader numpy_framework = numpy.framework
 cdef DType BOOL = as_dtype("bool")
 cdef dict DTYPES = {
@@ -34,33 +36,110 @@ cdef dict DTYPES = {
 @cython.final
 cdef class ArrowReader(Reader):
     cdef Tensor read(self, object array, Request* request):
-        if getattr(array, "null_count", 0):
-            raise HiddenMeaningError(
-                f"this {type_name(array)} has {array.null_count} nulls, which cannot cross; "
-                "use .fill_null(value) or .drop_null()"
-            )
-        if type(array) is ChunkedArray:
-            if array.num_chunks != 1:
-                dtype = dtype_of_column(array)
-                if copies_now(request):
-                    return read_new_ndarray(array.to_numpy(), request)
-                return defer_column(array, dtype, f"the column is in {array.num_chunks} chunks")
-            array = array.chunk(0)
-        if type(array) is BooleanArray:
-            if copies_now(request) and len(array):
-                return unpack_booleans(array)
-            return defer_column(array, BOOL, "Arrow packs booleans into bits")
-        cdef Tensor tensor = read_host_producer(array)
-        tensor.layout.traits |= READ_ONLY
-        return tensor
+        cdef Tensor tensor
+        if isinstance(array, NumericArray):
+            return read_flat(without_nulls(array), request)
+        if type(array) is ArrowTensor:
+            tensor = read_buffer(array, PyBUF_RECORDS_RO, False)
+            tensor.layout.traits |= READ_ONLY
+            return tensor
+        if array.type.id in DTYPES:
+            return read_flat(without_nulls(array), request)
+        return read_nested(array, request)
 
 
-cdef DType dtype_of_column(object column):
-    kind = column.type
-    dtype = DTYPES.get(kind.id)
-    if dtype is None:
+cdef inline object without_nulls(object array):
+    if array.null_count:
+        raise HiddenMeaningError(
+            f"this {type_name(array)} has {array.null_count} nulls, which cannot cross; "
+            "use .fill_null(value) or .drop_null()"
+        )
+    return array
+
+
+cdef Tensor read_flat(object array, Request* request):
+    if type(array) is ChunkedArray:
+        if array.num_chunks != 1:
+            if copies_now(request):
+                return read_new_ndarray(array.to_numpy(), request)
+            reason = f"the column is in {array.num_chunks} chunks"
+            return defer_column(array, DTYPES[array.type.id], reason)
+        array = array.chunk(0)
+    if type(array) is BooleanArray:
+        if copies_now(request) and len(array):
+            return unpack_booleans(array)
+        return defer_column(array, BOOL, "Arrow packs booleans into bits")
+    cdef Tensor tensor = read_host_producer(array)
+    tensor.layout.traits |= READ_ONLY
+    return tensor
+
+
+cdef Tensor read_nested(object array, Request* request):
+    """Arrow's own export of these has wrong strides, and does not see the nulls inside a row."""
+    shape, order, element = axes_of(array.type)
+    if isinstance(array, pa.Scalar):
+        if not array.is_valid:
+            raise HiddenMeaningError(f"this {type_name(array)} is null, which cannot cross")
+        flat = elements_of(array.value.values)
+    else:
+        chunks = array.chunks if type(array) is ChunkedArray else [array]
+        flat = pa.chunked_array(list(map(elements_of, chunks)), element)
+        shape, order = [len(array), *shape], joined([0], order)
+    if len(flat) != prod(shape):
+        raise MalformedTensorError(f"{array.type} needs {prod(shape)} values, and has {len(flat)}")
+    return arrange(read_flat(flat, request), shape, order)
+
+
+def axes_of(kind):
+    """The shape of one row as it is stored, the order that the type gives those axes, and the
+    type of the elements."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        shape, order = kind.shape, kind.permutation or range(len(kind.shape))
+    elif isinstance(kind, pa.FixedSizeListType):
+        shape, order = [kind.list_size], [0]
+    elif kind.id in DTYPES:
+        return [], [], kind
+    else:
         raise UnsupportedDTypeError(f"Arrow type {kind} has no DLPack equivalent; cast it first")
-    return dtype
+    inner_shape, inner_order, element = axes_of(kind.value_type)
+    return [*shape, *inner_shape], joined(order, inner_order), element
+
+
+def joined(outer_order, inner_order):
+    return [*outer_order, *map(len(outer_order).__add__, inner_order)]
+
+
+def elements_of(array):
+    """The flat values of exactly these rows."""
+    while without_nulls(array).type.id not in DTYPES:
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        else:  # `values` ignores the array's own offset.
+            size = array.type.list_size
+            array = array.values.slice(array.offset * size, len(array) * size)
+    return array
+
+
+cdef Tensor arrange(Tensor flat, list stored_shape, list order):
+    cdef int64_t shape[MAX_AXES]
+    cdef int64_t strides[MAX_AXES]
+    cdef DLTensor view = flat.dl
+    cdef Deferred deferred = <Deferred>flat.producer
+    cdef int axis
+    view.ndim, view.shape = read_axes(map(stored_shape.__getitem__, order), "shape", shape), shape
+    if deferred is not None:
+        compute = partial(computed, deferred.compute, stored_shape, order)
+        return defer(&view, deferred.reason, compute)
+    for axis in range(view.ndim):
+        strides[axis] = prod(stored_shape[order[axis] + 1:])
+    view.strides = strides
+    cdef Tensor tensor = new_tensor(flat)
+    describe(tensor, &view, flat.layout.traits & (READ_ONLY | COPIED))
+    return tensor
+
+
+def computed(compute, stored_shape, order):
+    return compute().reshape(stored_shape).transpose(order)
 
 
 cdef Tensor read_new_ndarray(object values, Request* request):
@@ -93,4 +172,4 @@ cdef Tensor defer_column(object column, DType dtype, str reason):
 
 
 reader = ArrowReader()
-ARRAY_TYPES = (pa.Array, pa.ChunkedArray, pa.Tensor)
+ARRAY_TYPES = (pa.Array, pa.ChunkedArray, pa.Tensor, pa.FixedShapeTensorScalar)

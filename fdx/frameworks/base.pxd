@@ -28,6 +28,10 @@ cdef struct Accepts:
     int gpu_alignment
     bint host
     bint gpu
+    # It takes its arrays never to change, and may overwrite one that is donated. Unless the caller
+    # says copy=False, it shares only row-major memory that nobody else can write to or needs.
+    bint constant
+    bint strict_booleans  # It computes wrongly with a byte that is neither 0 nor 1.
     bint any_label  # It keeps any DLDevice as it is. Frameworks know only CPU and CUDA.
 
 # One call's arguments. The references are borrowed from the caller.
@@ -54,9 +58,11 @@ cdef class Framework(Reader):
     cdef Accepts accepts
     cdef bint is_native(self, object array) except -1
     cdef int device_of(self, object array, DLDevice* out) except -1
+    cdef bint is_on(self, object array, DLDevice device) except -1
     cdef int check_dtype(self, Tensor tensor) except -1
     cdef int current_gpu(self) except -1
     cpdef Stream current_stream(self, int device)
+    cdef bint is_observed(self) except -1
     cdef object allocate(self, Tensor blank)
     cdef object build(self, Tensor tensor, DLDevice device)
 
@@ -80,6 +86,13 @@ cdef inline Stream source_stream(Framework source, Request* request, int device)
     if request.source_stream != NULL and (<Stream>request.source_stream).device == device:
         return <Stream>request.source_stream
     return source.current_stream(device)
+
+
+cdef inline bint may_share(Request* request) noexcept:
+    """Whether the result can be a lasting view of a source that is writable."""
+    if request.dry_run or request.for_one_call or request.copy == ALWAYS:
+        return False
+    return request.copy == NEVER or not (<Framework>request.consumer).accepts.constant
 
 
 cdef inline bint copies_now(Request* request) noexcept:

@@ -3,10 +3,12 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t
 
-from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
 from fdx.core.description cimport describe
 from fdx.core.dtypes cimport read_numpy_dtype
-from fdx.core.layout cimport BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes
+from fdx.core.layout cimport (
+    BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes, same_device,
+)
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
@@ -38,6 +40,12 @@ cdef class Framework(Reader):
     cdef int device_of(self, object array, DLDevice* out) except -1:
         raise NotImplementedError
 
+    cdef bint is_on(self, object array, DLDevice device) except -1:
+        """Whether all of a native array is on the device. An index of -1 stands for any GPU."""
+        cdef DLDevice found
+        self.device_of(array, &found)
+        return found.device_type == kDLCUDA if device.device_id < 0 else same_device(found, device)
+
     cdef int check_dtype(self, Tensor tensor) except -1:
         """Raise if one of the conditional dtypes is not available now."""
         return 0
@@ -48,6 +56,10 @@ cdef class Framework(Reader):
     cpdef Stream current_stream(self, int device):
         """The stream on which the framework would use a new array; None for no preference."""
         return None
+
+    cdef bint is_observed(self) except -1:
+        """Whether a transform or a mode would intercept the allocator of its exchange table."""
+        return False
 
     cdef object allocate(self, Tensor blank):
         """Give a blank tensor GPU memory, and return the array that owns it.

@@ -16,12 +16,15 @@ from fdx.core.layout cimport BYTE_STRIDES, READ_ONLY, SWAPPED
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport reference_count
 from fdx.core.release cimport release
+from fdx.core.stream cimport OTHER_CONTEXT, legacy_stream, with_writer
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
-from fdx.cuda.memory cimport PAGEABLE, MemoryKind, locate
-from fdx.cuda.streams cimport read_stream
+from fdx.cuda.handover cimport guard
+from fdx.cuda.memory cimport PAGEABLE, MemoryKind, context_of, locate
+from fdx.cuda.streams cimport await_other_context, read_stream
 from fdx.frameworks.base cimport Reader, Request, from_byte_strides
-from fdx.frameworks.dlpack cimport producer_failure, read_producer
+from fdx.frameworks.dlpack cimport producer_failure, read_foreign
+from fdx.frameworks.wrappers cimport look_inside
 
 import sys
 from array import ArrayType
@@ -50,16 +53,21 @@ if sys.byteorder == "big":
 
 @cython.final
 cdef class BufferReader(Reader):
-    cdef bint watched
+    cdef bint watched, may_wrap
 
     def __init__(self, array):
         self.watched = PyObject_IS_GC(array) and type(array) not in UNWATCHED
+        self.may_wrap = PyObject_IS_GC(array) and not isinstance(array, (ArrayType, mmap))
 
     cdef Tensor read(self, object array, Request* request):
+        cdef Tensor tensor
         try:
-            return read_buffer(array, PyBUF_RECORDS_RO, self.watched)
+            tensor = read_buffer(array, PyBUF_RECORDS_RO, self.watched)
         except Exception as error:
             raise producer_failure(array, error)
+        if self.may_wrap:
+            look_inside(array, tensor)
+        return tensor
 
 
 cdef Tensor read_buffer(object array, int flags, bint watched):
@@ -116,7 +124,7 @@ cdef void free_buffer(void* buffer) noexcept:
 
 
 cdef int read_format(const char* text, Py_ssize_t itemsize, DLDataType* out) except -1:
-    """Return SWAPPED or 0. The size is the buffer's, since ctypes gives "<l" eight bytes."""
+    """Return SWAPPED or 0."""
     cdef const char* code = text + 1 if text[0] in b"@=<>!" else text
     cdef char letter = code[0] if code[0] and not code[1] else 0
     out.bits, out.lanes = min(itemsize, 16) * 8, 1
@@ -135,7 +143,21 @@ cdef int read_format(const char* text, Py_ssize_t itemsize, DLDataType* out) exc
             f"buffer format {text.decode(errors='replace')!r} has no DLPack equivalent; "
             "cast the memoryview, or pick one numeric field with NumPy"
         )
+    if not is_size_of(letter or code[1] - (ord("f") - ord("F")), itemsize):
+        raise UnsupportedDTypeError(  # ctypes calls a union or a packed structure "B".
+            f"buffer format {text.decode()!r} does not describe items of {itemsize} bytes; "
+            "use memoryview(x).cast('B') for the bytes"
+        )
     return SWAPPED if code != text and itemsize > 1 and strchr(FOREIGN_ORDERS, text[0]) else 0
+
+
+cdef inline bint is_size_of(char letter, Py_ssize_t itemsize) noexcept:
+    if letter in b"lLnN":  # By the platform. ctypes gives even "<l" eight bytes.
+        return itemsize == 4 or itemsize == 8
+    return itemsize == (
+        1 if letter in b"bBc?" else 2 if letter in b"hHe" else 4 if letter in b"iIf"
+        else 16 if letter == b"D" else 8
+    )
 
 
 @cython.final
@@ -147,9 +169,10 @@ cdef class InterfaceReader(Reader):
         if tensor is None:
             tensor = try_interface(array, "__array_interface__", False)
         if tensor is not None:
+            look_inside(array, tensor)
             return tensor
         if hasattr(array, "__dlpack__"):
-            return read_producer(array, request)
+            return read_foreign(array, request)
         raise NotAnArrayError(
             f"{type_name(array)} is not an array: it has no __dlpack__, buffer or array interface; "
             "convert it with numpy.asarray first"
@@ -201,12 +224,16 @@ cdef Tensor read_interface(object array, dict interface, bint on_cuda):
 
 cdef int place_on_gpu(Tensor tensor, object handle) except -1:
     cdef MemoryKind kind
-    if tensor.layout.size and have_driver():
+    cdef bint is_real = tensor.layout.size and have_driver()
+    if is_real:
         tensor.dl.device.device_id = locate(tensor.dl.data, &kind)
         if kind == PAGEABLE:
             raise ValueError(f"data is {tensor.data_ptr:#x}, which is not CUDA memory")
     if handle is not None:
         tensor.ready = read_stream(handle, tensor.dl.device.device_id)
+    cdef int device = tensor.dl.device.device_id
+    if is_real and await_other_context(tensor.ready, context_of(tensor.dl.data), device):
+        guard(tensor, with_writer(legacy_stream(device), OTHER_CONTEXT))
     return 0
 
 

@@ -37,7 +37,7 @@ cdef class CuPy(Framework):
         self.accepts.dtypes = (<Framework>numpy_framework).accepts.dtypes
         self.accepts.conditional_dtypes = (<Framework>numpy_framework).accepts.conditional_dtypes
         self.accepts.traits = NEGATIVE_STRIDES | PADDED
-        self.accepts.gaps = self.accepts.gpu = True
+        self.accepts.gaps = self.accepts.gpu = self.accepts.strict_booleans = True
         self.accepts.gpu_alignment = ELEMENT_ALIGNED
 
     cdef Tensor read(self, object array, Request* request):

@@ -10,6 +10,7 @@ cdef class TableReader(Reader):
 
 cdef DLPackExchangeAPI* find_table(object kind) except? NULL
 cdef Tensor read_producer(object array, Request* request)
+cdef Tensor read_foreign(object array, Request* request)
 cdef Tensor read_table(DLPackExchangeAPI* table, object array)
 cdef object producer_failure(object array, object error)
 cdef int order_through_producer(Tensor tensor, Request* request) except -1

@@ -1,6 +1,7 @@
 """Any DLPack producer: __dlpack__, the C exchange table, or a bare capsule."""
 
 cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport uintptr_t
 
@@ -8,12 +9,17 @@ from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLDevice, DLManagedTensorVersioned,
     DLPackExchangeAPI, DLPackExchangeAPIHeader, kDLCPU, kDLROCMHost,
 )
-from fdx.core.capsules cimport peek_capsule, take_capsule, take_managed
+from fdx.core.capsules cimport is_legacy, peek_capsule, take_capsule, take_managed
 from fdx.core.layout cimport COPIED, READ_ONLY, is_addressable, on_gpu, on_host, same_device
-from fdx.core.stream cimport Stream, legacy_stream, new_stream
+from fdx.core.stream cimport ANY_STREAM, Stream, legacy_stream, new_stream, with_writer
 from fdx.core.tensor cimport Tensor, device_object, read_device
 from fdx.cuda.handover cimport guard
 from fdx.frameworks.base cimport NEVER, NO_DEVICE, Reader, Request, requested_stream
+from fdx.frameworks.wrappers cimport look_inside
+
+from contextlib import suppress
+
+import numpy as np
 
 from fdx.errors import (
     BadArgumentError, CopyRequiredError, ExchangeError, MalformedTensorError, ProducerError,
@@ -37,7 +43,7 @@ cdef class CapsuleReader(Reader):
 @cython.final
 cdef class ProducerReader(Reader):
     cdef Tensor read(self, object array, Request* request):
-        return read_producer(array, request)
+        return read_foreign(array, request)
 
 
 cdef class TableReader(Reader):
@@ -47,6 +53,8 @@ cdef class TableReader(Reader):
         cdef void* handle = NULL
         if not is_addressable(device) and hasattr(array, "__dlpack__"):
             return read_producer(array, request)  # Only the producer can order its streams.
+        tensor.owner = (tensor.owner, array)
+        look_inside(array, tensor)
         if on_gpu(device):
             self.table.current_work_stream(device.device_type, device.device_id, &handle)
             tensor.ready = new_stream(<uintptr_t>handle, device.device_id, False, None)
@@ -115,11 +123,38 @@ cdef Tensor read_producer(object array, Request* request):
 
     cdef Tensor tensor = take_capsule(call_producer(array, ordering, request.copy == NEVER))
     check_device(tensor.dl.device, claimed)
+    if not tensor.layout.traits & COPIED:
+        # Some capsules, such as ONNX Runtime's, do not hold their memory.
+        tensor.owner = array if tensor.owner is None else (tensor.owner, array)
+    if is_legacy(tensor) and not tensor.layout.traits & READ_ONLY and says_read_only(array, tensor):
+        tensor.layout.traits |= READ_ONLY
     if not is_addressable(tensor.dl.device):
         tensor.producer = array
     elif stream is not None and ordering and not request.dry_run:
-        guard(tensor, stream)
+        guard(tensor, with_writer(stream, ANY_STREAM))
     return refuse_unwanted_copy(tensor, array, request)
+
+
+cdef Tensor read_foreign(object array, Request* request):
+    """read_producer for a type that fdx knows nothing about."""
+    cdef Tensor tensor = read_producer(array, request)
+    look_inside(array, tensor)
+    return tensor
+
+
+cdef bint says_read_only(object array, Tensor tensor) except -1:
+    """Ask the producer's other protocols, which have the flag that a legacy capsule lacks."""
+    if PyObject_CheckBuffer(array):
+        with suppress(Exception), memoryview(array) as view:
+            return view.readonly
+    protocol = "__cuda_array_interface__" if on_gpu(tensor.dl.device) else "__array_interface__"
+    with suppress(Exception):
+        data = getattr(array, protocol)["data"]
+        if isinstance(data, (tuple, list)):
+            return data[1]
+        block = np.frombuffer(data, np.uint8)  # It may be a copy that was made for this answer.
+        return not block.flags.writeable and 0 <= tensor.data_ptr - block.ctypes.data < block.size
+    return False
 
 
 cdef Stream stream_for_producer(Request* request, DLDevice device):

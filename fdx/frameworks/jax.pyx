@@ -19,20 +19,20 @@ from fdx.frameworks.base cimport Framework, Request, defer
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport producer_failure, read_producer, stream_for_producer
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
 import numpy as np
 
 from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES, SUBBYTE_NAMES
+from fdx.core.shortcuts import outside_transforms
 from fdx.errors import (
     HiddenMeaningError, ProducerError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
 )
-from fdx.frameworks.jax_internals import choose_routes
+from fdx.frameworks import jax_internals
 
-cdef object export_array, import_capsule, put
-export_array, import_capsule, put = choose_routes()
+cdef object export_array = jax_internals.export_array, put = jax_internals.put
+cdef object import_capsule = jax_internals.import_capsule
 cdef object config = jax.config
 cdef dict jax_devices = {}
 cdef dict import_streams = {}
@@ -55,6 +55,7 @@ cdef class Jax(Framework):
         )
         self.accepts.traits = READ_ONLY | PADDED
         self.accepts.host = self.accepts.gpu = True
+        self.accepts.constant = self.accepts.strict_booleans = True
         self.accepts.host_alignment, self.accepts.gpu_alignment = 64, 16
 
     cdef Tensor read(self, object array, Request* request):
@@ -89,7 +90,8 @@ cdef class Jax(Framework):
                 if device.device_type != kDLCUDA:
                     return read_producer(array, request)
                 stream = stream_for_producer(request, device)
-            capsule = export_array(array, None if stream is None else stream.handle)
+            keeper = undeletable_handle(array)
+            capsule = export_array(keeper, None if stream is None else stream.handle)
         except (RuntimeError, ValueError) as error:
             if array.dtype.name in SUBBYTE_NAMES:
                 reason = f"JAX does not export {array.dtype}"
@@ -97,6 +99,7 @@ cdef class Jax(Framework):
                 return self.defer_to(np.array, array, reason)
             raise producer_failure(array, error)
         cdef Tensor tensor = take_capsule(capsule)
+        tensor.owner = keeper
         if stream is not None and not request.dry_run:
             guard(tensor, stream)
         return tensor
@@ -120,6 +123,14 @@ cdef class Jax(Framework):
         if not self.is_native(array):
             raise UnsupportedDeviceError(f"{type_name(array)} is on no device")
         return read_device(min(array.devices(), key=device_order), out)
+
+    cdef bint is_on(self, object array, DLDevice device) except -1:
+        sharding = array.sharding
+        if len(sharding.device_set) > 1 and device.device_id >= 0:
+            return False
+        if on_gpu(device) and str(sharding.memory_kind).endswith("_host"):
+            return False
+        return Framework.is_on(self, array, device)
 
     cdef int check_dtype(self, Tensor tensor) except -1:
         cdef int row = FLOAT4_ROW if tensor.layout.row == FLOAT4_PAIR_ROW else tensor.layout.row
@@ -154,11 +165,25 @@ cdef class Jax(Framework):
         return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
 
 
+cdef object undeletable_handle(object array):
+    """Another array for the same buffer. JAX aborts if it loses the last one during an export.
+
+    Programs free memory by deleting all of jax.live_arrays(). The array's first shard is theirs to
+    delete as well, so this is that shard's own.
+    """
+    handle = array.addressable_data(0).addressable_data(0)
+    handle.delete = leave_alone
+    return handle
+
+
+def leave_alone():
+    pass
+
+
 cdef bint round_trips(int row) except -1:
     """JAX names some sub-byte types that its backends cannot hold, or give back altered."""
     if row not in working_dtypes:
-        with ThreadPoolExecutor(1) as elsewhere:  # Away from the caller's trace and mesh.
-            working_dtypes[row] = elsewhere.submit(keeps_values, numpy_dtype_at(row)).result()
+        working_dtypes[row] = outside_transforms(partial(keeps_values, numpy_dtype_at(row)))
     return working_dtypes[row]
 
 

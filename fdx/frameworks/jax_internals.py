@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from fdx.core.shortcuts import SHORTCUTS_ALLOWED
+from fdx.core.shortcuts import SHORTCUTS_ALLOWED, outside_transforms
 from fdx.cuda.streams import order_handles
 
 Exporter = Callable[[Any, int | None], Any]
@@ -53,7 +53,7 @@ def choose_routes() -> tuple[Exporter, Importer, Putter]:
     """The private routes if a round trip through them is right, else the public ones."""
     if SHORTCUTS_ALLOWED:
         try:
-            return _private_routes()
+            return outside_transforms(_private_routes)
         except (AttributeError, ImportError, RuntimeError, TypeError, ValueError):
             pass
     return export_publicly, import_publicly, put_publicly
@@ -63,10 +63,7 @@ def _private_routes() -> tuple[Exporter, Importer, Putter]:
     from jaxlib import _jax
 
     take: Any = _jax.dlpack_managed_tensor_to_buffer
-
-    def exporter(array: Any, stream: int | None) -> Any:
-        # The capsule holds the array that it came from, and deleting that one aborts the process.
-        return _jax.buffer_to_dlpack_managed_tensor(array.addressable_data(0), stream)
+    exporter: Exporter = _jax.buffer_to_dlpack_managed_tensor
 
     def take_without_type(capsule: Any, device: Any, stream: int | None, _: int) -> Any:
         return take(capsule, device, stream, None)
@@ -92,3 +89,6 @@ def _private_routes() -> tuple[Exporter, Importer, Putter]:
     if not (shared and all(x.dtype == values.dtype and np.array_equal(x, values) for x in results)):
         raise ValueError("jaxlib's private functions have changed")
     return exporter, importer, put
+
+
+export_array, import_capsule, put = choose_routes()

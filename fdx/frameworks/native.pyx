@@ -1,6 +1,7 @@
 """fdx's own Tensor, as a source and as a target."""
 
 cimport cython
+from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport DLDevice
 from fdx.core.description cimport view_of
@@ -10,6 +11,10 @@ from fdx.core.layout cimport (
 from fdx.core.tensor cimport Tensor, for_blind
 from fdx.frameworks.base cimport Framework, Request
 from fdx.frameworks.dlpack cimport order_through_producer
+
+from fdx.frameworks.numpy import framework as numpy_framework
+
+cdef object numpy = numpy_framework
 
 
 @cython.final
@@ -28,7 +33,8 @@ cdef class Native(Framework):
             return for_blind(tensor)
         if tensor.producer is not None:
             order_through_producer(tensor, request)
-        if tensor.layout.traits & COPIED:  # That was an earlier call's copy.
+        # The copy was an earlier call's, and NumPy marks the Tensor that it builds on.
+        if tensor.layout.traits & COPIED or request.consumer == <PyObject*>numpy:
             tensor = view_of(tensor)
             tensor.layout.traits &= ~COPIED
         return tensor

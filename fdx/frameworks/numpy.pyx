@@ -12,16 +12,19 @@ from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_na
 from fdx.core.gather cimport SMALL_COPY
 from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
-    BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout, outline_modest,
+    BACKS_NDARRAY, BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
+    outline_modest,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks.base cimport Framework, Reader, Request, describe_in_bytes
+from fdx.frameworks.hidden cimport refuse_hidden_meaning
+from fdx.frameworks.wrappers cimport hold_mapping, may_be_mapped
 
 import numpy as np
 
 from fdx.core.dtypes import ML_DTYPES_NAMES, NUMPY_NAMES
-from fdx.errors import HiddenMeaningError, UnsupportedDTypeError, type_name
+from fdx.errors import UnsupportedDTypeError
 
 cnp.import_array()
 
@@ -119,9 +122,12 @@ cdef class NumPy(Framework):
         self.accepts.host_alignment = 1
 
     cdef Tensor read(self, object array, Request* request):
+        cdef Tensor tensor = read_ndarray(<cnp.ndarray>array, 0)
         if not cnp.PyArray_CheckExact(array):
-            refuse_masked(array)
-        return read_ndarray(<cnp.ndarray>array, 0)
+            refuse_hidden_meaning(array, tensor)
+        if may_be_mapped(array):
+            hold_mapping(array, tensor)
+        return tensor
 
     cdef bint is_native(self, object array) except -1:
         return cnp.PyArray_CheckExact(array)
@@ -136,6 +142,7 @@ cdef class NumPy(Framework):
         return 0
 
     cdef object build(self, Tensor tensor, DLDevice device):
+        tensor.layout.traits |= BACKS_NDARRAY
         return as_ndarray(tensor, numpy_dtype_at(tensor.layout.row))
 
 
@@ -160,15 +167,6 @@ cdef class ScalarReader(Reader):
         view.shape = view.strides = tensor.axes
         describe(tensor, &view, READ_ONLY)
         return tensor
-
-
-cdef int refuse_masked(object array) except -1:
-    if hasattr(array, "_mask") and np.ma.is_masked(array):
-        raise HiddenMeaningError(
-            f"this {type_name(array)} has masked values, and the mask cannot cross; "
-            "use .filled(value), or .data to ignore it"
-        )
-    return 0
 
 
 framework = NumPy()

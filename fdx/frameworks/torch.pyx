@@ -12,12 +12,15 @@ from fdx.core.export cimport Export, drop_export, export_capsule
 from fdx.core.layout cimport COPIED, axes_tuple, is_addressable
 from fdx.core.stream cimport LEGACY_STREAM, Stream, new_stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view, read_device
-from fdx.frameworks cimport torch_internals as internals
+from fdx.cuda.streams cimport order, wait_on_host
+from fdx.frameworks cimport torch_internals as internals, torch_pinned as pinned, torch_storage
 from fdx.frameworks.base cimport (
-    ELEMENT_ALIGNED, Framework, Request, copies_now, defer, source_stream,
+    ELEMENT_ALIGNED, Framework, Request, copies_now, defer, may_share, source_stream,
 )
 from fdx.frameworks.dlpack cimport find_table, producer_failure, read_producer, read_table
+from fdx.frameworks.hidden cimport refuse_hidden_meaning
 from fdx.frameworks.torch_lazy cimport resolve_small
+from fdx.frameworks.torch_storage cimport StorageImpl
 
 from contextlib import suppress
 from functools import partial
@@ -29,6 +32,8 @@ from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
 from fdx.errors import (
     AutogradError, HiddenMeaningError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
 )
+from fdx.frameworks.torch_keeper import clone_viewed_tensors_eagerly, keeper_of
+from fdx.frameworks.torch_modes import any_is_active, refuse_dual, refuse_traced, unobserved
 
 with suppress(ImportError):  # It is built only where there is a C++ compiler.
     import_module("fdx.frameworks.torch_constructors")
@@ -37,6 +42,7 @@ cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
 cdef object plain_dispatch = TorchTensor.__torch_dispatch__, plain_export = TorchTensor.__dlpack__
 cdef object plain_function = TorchTensor.__torch_function__.__func__
 cdef object is_grad_enabled = torch.is_grad_enabled
+cdef dict forward_mode_state = vars(torch.autograd.forward_ad)
 cdef DLPackExchangeAPI* table = find_table(TorchTensor)
 cdef bint has_cuda = torch.version.cuda is not None
 cdef dict dtypes = {
@@ -66,34 +72,53 @@ cdef class Torch(Framework):
         self.accepts.host_alignment = self.accepts.gpu_alignment = ELEMENT_ALIGNED
 
     cdef Tensor read(self, object array, Request* request):
+        return self.read_in_mode(array, request) if in_mode() else self.read_plainly(array, request)
+
+    cdef Tensor read_in_mode(self, object array, Request* request):
+        refuse_traced(array)
+        with unobserved():
+            return self.read_plainly(array, request)
+
+    cdef inline Tensor read_plainly(self, object array, Request* request):
         cdef Tensor tensor = None
-        cdef bint ordinary = (
-            type(array) is TorchTensor or type(array) is Parameter or changes_nothing(type(array))
-        )
-        if ordinary and (not internals.enabled or internals.requires_grad(array)):
+        cdef bint exact = type(array) is TorchTensor or type(array) is Parameter
+        cdef bint ordinary = exact or changes_nothing(type(array))
+        if ordinary and (not internals.enabled or may_carry_gradients(array)):
             refuse_autograd(array)
         if internals.enabled and ordinary:
-            tensor = internals.read_plain(array, must_lock(request), 0)
+            tensor = internals.read_plain(array, may_share(request), 0)
         if tensor is None:
-            if ordinary and copies_now(request) and is_lazy(array):
+            if exact and copies_now(request) and is_lazy(array):
                 return self.read_lazy(array, request)
             tensor = read_publicly(array, request)
-            if tensor.producer is not None:
-                return tensor
+        if not exact:
+            refuse_hidden_meaning(array, tensor)
+        if tensor.producer is not None:
+            return tensor
         if tensor.dl.device.device_type == kDLCUDA:
             if ordinary:
                 tensor.ready = source_stream(self, request, tensor.dl.device.device_id)
             elif tensor.ready is None:
                 tensor.ready = self.current_stream(tensor.dl.device.device_id)
-        elif has_cuda and not (internals.enabled and internals.is_heap_memory(array)):
-            if array.is_pinned():  # A non-blocking copy may still be writing to it.
-                tensor.ready = self.current_stream(self.current_gpu())
+        elif pinned.cuda_started and pinned.is_pinned(array, tensor.dl.data):
+            tensor.ready = self.stream_after_all_gpus(request.dry_run)
         return tensor
 
+    cdef Stream stream_after_all_gpus(self, bint dry_run):
+        """The current stream, once it waits for those of the other GPUs that are in use."""
+        cdef Stream stream = self.current_stream(self.current_gpu())
+        for other in range(0 if dry_run else torch.cuda.device_count()):
+            if other != stream.device and torch._C._cuda_hasPrimaryContext(other):
+                order(self.current_stream(other), stream, other)
+        return stream
+
     cdef Tensor read_lazy(self, object array, Request* request):
-        cdef Tensor tensor = resolve_small(array, has_cuda) if internals.enabled else None
+        cdef Tensor tensor = None
+        await_pinned(array)
+        if internals.enabled:
+            tensor = resolve_small(array)
         if tensor is None:
-            tensor = self.read(resolve(array), request)
+            tensor = self.read_plainly(resolve(array), request)
             tensor.layout.traits |= COPIED
         return tensor
 
@@ -153,7 +178,16 @@ cdef class Torch(Framework):
             return new_stream(handle, device, False, None)
         return pooled_streams.setdefault((device, handle), new_stream(handle, device, True, None))
 
+    cdef bint is_observed(self) except -1:
+        return in_mode()
+
     cdef object allocate(self, Tensor blank):
+        if in_mode():  # A trace would replay the allocation, and not what fills it.
+            with unobserved():
+                return self.allocate_plainly(blank)
+        return self.allocate_plainly(blank)
+
+    cdef object allocate_plainly(self, Tensor blank):
         array = torch.empty_strided(
             axes_tuple(blank.dl.shape, blank.dl.ndim), axes_tuple(blank.dl.strides, blank.dl.ndim),
             dtype=dtypes[dtype_at(blank.layout.row).name],
@@ -171,7 +205,8 @@ cdef class Torch(Framework):
             device.device_id = 0
         exported_view(export, table == NULL).device = device
         if table == NULL:
-            return import_legacy(export, dtype_at(tensor.layout.row))
+            with unobserved():
+                return import_legacy(export, dtype_at(tensor.layout.row))
         # DLPack does not say who frees after a failure. A second hold shows whether torch did.
         export.holders = 2
         try:
@@ -186,8 +221,19 @@ cdef class Torch(Framework):
         return array
 
 
-cdef inline bint must_lock(Request* request) noexcept:
-    return not (request.dry_run or request.for_one_call)
+cdef inline bint in_mode() except -1:
+    return internals.in_mode() if internals.enabled else any_is_active()
+
+
+cdef inline bint in_dual_level() except -1:
+    """True also if torch no longer keeps the level there."""
+    return forward_mode_state.get("_current_level", 0) != -1
+
+
+cdef inline bint may_carry_gradients(object array) except -1:
+    if internals.impl_of(array).autograd == NULL:
+        return False
+    return internals.requires_grad(array) or in_dual_level()
 
 
 cdef int refuse_autograd(object array) except -1:
@@ -196,18 +242,25 @@ cdef int refuse_autograd(object array) except -1:
             "this tensor requires grad, and gradients cannot cross; "
             "use tensor.detach(), or convert it under torch.no_grad()"
         )
+    if in_dual_level():
+        refuse_dual(array)
     return 0
 
 
-cdef int refuse_hidden_meaning(object array) except -1:
+cdef int await_pinned(object array) except -1:
+    """Before the host reads a lazy view, which no route then orders."""
+    if pinned.cuda_started and array.is_cpu:
+        if pinned.is_pinned(array, <void*><uintptr_t>array.data_ptr()):
+            stream = (<Torch>framework).stream_after_all_gpus(False)
+            wait_on_host(stream, stream.device)
+    return 0
+
+
+cdef int require_plain_bytes(object array) except -1:
     if type(array).__torch_dispatch__ is not plain_dispatch:
         raise HiddenMeaningError(
             f"{type_name(array)} is a wrapper subclass, whose values are not in its own bytes; "
             "convert it to a plain torch.Tensor first"
-        )
-    if type(array) is not TorchTensor and getattr(array, "quant_state", None) is not None:
-        raise HiddenMeaningError(
-            f"this {type_name(array)} holds packed codes; use fdx.formats.wrap, or .data for them"
         )
     if array.is_quantized:
         raise HiddenMeaningError("this tensor is quantized; use .dequantize() or .int_repr()")
@@ -230,7 +283,7 @@ cdef bint redefines_export(object kind) except -1:
 
 
 cdef bint changes_nothing(object kind) except -1:
-    if issubclass(kind, Parameter):  # Libraries keep quantized weights in such subclasses.
+    if issubclass(kind, Parameter):  # Its __torch_function__ is not Tensor's.
         return False
     return kind.__torch_dispatch__ is plain_dispatch and not redefines_export(kind)
 
@@ -243,7 +296,7 @@ cdef bint is_lazy(object array) except -1:
 
 cdef Tensor read_publicly(object array, Request* request):
     """Ask torch every question, since its own exports ignore the answers."""
-    refuse_hidden_meaning(array)
+    require_plain_bytes(array)
     refuse_autograd(array)
     plain = array
     if type(array) is not TorchTensor:
@@ -259,15 +312,21 @@ cdef Tensor read_publicly(object array, Request* request):
     if lazy:
         return defer(
             &tensor.dl, f"it is a lazy {'conj' if plain.is_conj() else 'neg'} view",
-            partial(resolve, plain.detach()),
+            partial(resolve_later, plain.detach()),
         )
     if not is_addressable(tensor.dl.device):
         return read_producer(plain.detach(), request)
-    return keep_bytes(tensor, plain, must_lock(request))
+    return keep_bytes(tensor, plain, may_share(request))
 
 
-cpdef object resolve(object array):
+cdef object resolve(object array):
     return array.resolve_conj().resolve_neg()
+
+
+def resolve_later(array):
+    with unobserved():
+        await_pinned(array)
+        return resolve(array)
 
 
 cdef object import_legacy(Export* export, DType dtype):
@@ -307,7 +366,7 @@ cdef Tensor export_plain(object array, bint lazy):
     return take_capsule(capsule)
 
 
-cdef Tensor keep_bytes(Tensor exported, object array, bint lock):
+cdef Tensor keep_bytes(Tensor exported, object array, bint lasting):
     """An export holds the torch tensor, and set_() or `.data =` would free its storage."""
     storage = array.untyped_storage()
     if exported.layout.size and (
@@ -318,18 +377,17 @@ cdef Tensor keep_bytes(Tensor exported, object array, bint lock):
             "bytes; the storage was shrunk, or a resize_ failed"
         )
     cdef Tensor tensor = view_of(exported)
-    lock = lock and tensor.layout.size  # No view of an empty tensor can dangle.
+    lasting = lasting and tensor.layout.size  # No view of an empty tensor can dangle.
     if internals.enabled:
         internals.learn(array, tensor)
-        internals.hold_storage(tensor, array, lock)
-        tensor.owner = None
-        return tensor
-    tensor.owner = storage
-    if lock and tensor.dl.device.device_type == kDLCPU and storage.resizable():
-        # The only public way to stop a resize from moving the bytes.
-        torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    if torch_storage.enabled:
+        tensor.owner = None if torch_storage.counts_known else storage
+        torch_storage.hold_storage(tensor, <StorageImpl*><uintptr_t>storage._cdata, array, lasting)
+    else:
+        tensor.owner = keeper_of(storage) if lasting else storage
     return tensor
 
 
 framework = Torch()
 ARRAY_TYPES = (TorchTensor,)
+lazy_clone_override = clone_viewed_tensors_eagerly()

@@ -15,9 +15,8 @@ from fdx.core.portable cimport decref_anywhere
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks cimport torch_internals as internals
 from fdx.frameworks.base cimport from_byte_strides
-from fdx.frameworks.torch_internals cimport (
-    ONE_OWNER, Geometry, StorageImpl, TensorImpl, geometry_of, impl_of, release_target,
-)
+from fdx.frameworks.torch_internals cimport Geometry, TensorImpl, geometry_of, impl_of
+from fdx.frameworks.torch_storage cimport ONE_OWNER, StorageImpl, release_target
 
 import ctypes
 import platform
@@ -25,6 +24,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
+from fdx.core.shortcuts import outside_transforms
+from fdx.frameworks.torch_modes import unobserved
 
 cdef struct DataPtr:
     void* data
@@ -119,7 +121,7 @@ cdef object construct(Tensor tensor, DLDevice device):
 
 
 cdef int find_dtype_index(str name) except -1:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with unobserved():
         probe = torch.empty(16, dtype=torch.uint8, device="cpu").view(getattr(torch, name))
     return geometry_of(impl_of(probe), internals.python_words).dtype
 
@@ -141,7 +143,7 @@ def summary(array):
     )
 
 
-cdef bint self_test() except -1:
+def self_test():
     global tensor_bytes
     if not internals.enabled or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return False
@@ -170,8 +172,7 @@ cdef bint self_test() except -1:
 
 
 try:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        ENABLED = self_test()
+    ENABLED = outside_transforms(self_test)
 except (AttributeError, OSError, RuntimeError):
     ENABLED = False
 if ENABLED:

@@ -3,29 +3,11 @@ from libc.stdint cimport int8_t, int64_t, uint16_t, uint64_t
 
 from fdx.abi.dlpack cimport DLDevice
 from fdx.core.tensor cimport Tensor
+from fdx.frameworks.torch_storage cimport Method, StorageImpl
 
-
-cdef extern from *:
-    const int64_t WEAK_ONE "((int64_t)1 << 32)"
-    const int64_t ONE_OWNER "((int64_t)1 << 32 | 1)"
-
-ctypedef void (*Method)(void*) noexcept
 
 cdef enum:
     INLINE_AXES = 5
-
-cdef struct StorageImpl:
-    Method* methods
-    int64_t counts  # Bit 63: it has a Python object. Then the weak count, then the strong one.
-    char* data
-    void* deleter
-    void* context
-    int64_t device
-    int64_t nbytes
-    char symbolic
-    char resizable
-    char received_cuda
-    char needs_care  # Copy-on-write, or access that throws.
 
 cdef struct TensorImpl:
     Method* methods
@@ -51,12 +33,10 @@ cdef int python_words
 cdef uint64_t conj_key, neg_key
 cdef object (*construct)(Tensor tensor, DLDevice device)  # torch_constructors may set it.
 
-cdef Tensor read_plain(object array, bint lock, uint64_t ignored_keys)
+cdef Tensor read_plain(object array, bint lasting, uint64_t ignored_keys)
 cdef bint requires_grad(object array) noexcept
-cdef bint is_heap_memory(object array) noexcept
-cdef int hold_storage(Tensor tensor, object array, bint lock) except -1
+cdef bint in_mode() except -1
 cdef int learn(object array, Tensor tensor) except -1
-cdef void release_target(void* pointer) noexcept
 
 
 cdef inline TensorImpl* impl_of(object array) noexcept:

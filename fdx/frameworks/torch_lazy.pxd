@@ -1,4 +1,4 @@
 from fdx.core.tensor cimport Tensor
 
 
-cdef Tensor resolve_small(object array, bint may_be_pinned)
+cdef Tensor resolve_small(object array)

@@ -15,14 +15,11 @@ cdef enum:
     SMALL = 1 << 16  # Beyond this, torch's one pass beats these two.
 
 
-cdef Tensor resolve_small(object array, bint may_be_pinned):
+cdef Tensor resolve_small(object array):
     """A copy with the signs applied, or None if torch should make it."""
     cdef uint64_t lazy = internals.keys_of(array) & (internals.conj_key | internals.neg_key)
     cdef Tensor view = internals.read_plain(array, False, lazy)
-    if (
-        view is None or view.dl.device.device_type != kDLCPU or byte_count(view) > SMALL
-        or may_be_pinned and not internals.is_heap_memory(array)
-    ):
+    if view is None or view.dl.device.device_type != kDLCPU or byte_count(view) > SMALL:
         return None
     cdef bint conj = lazy == internals.conj_key
     cdef int bits = view.dl.dtype.bits >> conj

@@ -8,17 +8,15 @@ from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.attachment cimport Attachment, amend
 from fdx.core.description cimport describe, view_of
 from fdx.core.dtypes cimport UINT8_ROW, as_dtype, dtype_at, dtype_of, element_bits
-from fdx.core.gather cimport Gather, gather_all, plan_gather
-from fdx.core.host cimport blank_like, byte_range
+from fdx.core.host cimport byte_range
 from fdx.core.layout cimport (
-    MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, on_gpu, read_axes,
+    MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, read_axes,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
 from fdx.core.tensor cimport Tensor, read_device
 from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
-from fdx.cuda.gather cimport copy_on_gpu
-from fdx.cuda.handover cimport guard, hand_over
+from fdx.cuda.handover cimport guard
 from fdx.exchange.recovery cimport attach
 
 from fdx.exchange.calls import from_dlpack
@@ -55,23 +53,6 @@ def compact(Tensor tensor not None):
         (<uint8_t*>dense.dl.data)[dense.layout.high - 1] &= 0xFF >> spare_bits(dense)
     dense.layout.traits |= tensor.layout.traits & READ_ONLY
     return dense
-
-
-def copy_into(Tensor block not None, Tensor tensor not None):
-    """A dense copy in `block`, which has room for it on the same side of the bus."""
-    cdef Gather plan
-    if tensor.layout.traits & PACKED and not is_dense(&tensor.dl, &tensor.layout):
-        tensor = from_dlpack(tensor, copy=True)
-    cdef Tensor copy = blank_like(tensor, block.dl.device)
-    copy.owner, copy.ready, copy.dl.data = block, block.ready, block.dl.data
-    if on_gpu(block.dl.device):
-        tensor = hand_over(tensor, block.ready)
-        copy_on_gpu(copy.dl.data, tensor, block.ready)
-    else:
-        plan_gather(&plan, tensor, False)
-        gather_all(&plan, <char*>copy.dl.data)
-    copy.layout.traits |= tensor.layout.traits & READ_ONLY
-    return copy
 
 
 def view_in(Tensor block not None, int64_t offset, dict outline, bint exact):

@@ -11,6 +11,7 @@ from fdx.cuda.memory import is_from_own_pool
 from fdx.errors import BadArgumentError, CopyRequiredError, UnsupportedDeviceError
 from fdx.exchange import creation
 from fdx.exchange.calls import from_dlpack
+from fdx.exchange.copying import copy_into
 from fdx.sharing import blocks, gpu_memory, host_memory, leases, parts
 from fdx.sharing.errors import SharingError
 
@@ -41,9 +42,10 @@ class SharedTensor:
         """The shared memory as a Tensor. On a GPU, it follows the writes queued before share()."""
         own = _offers.get(self._key)
         if own is not None and self._key[0] == os.getpid():  # CUDA cannot open its own handles.
-            return parts.join(self._record, [buffer for _, buffer, _ in own])
+            return parts.join(self._record, [buffer for _, buffer, _ in own], may_copy=False)
         lease = leases.Lease(self._key)
-        return parts.join(self._record, [_open(piece, lease) for piece in self._pieces])
+        opened = [_open(piece, lease) for piece in self._pieces]
+        return parts.join(self._record, opened, may_copy=False)
 
     def close(self) -> None:
         """In the owner, refuse further opens. Tensors that are open stay valid."""
@@ -141,7 +143,7 @@ def _offer(buffer: Tensor, copy: bool | None) -> Offered:
             "this memory is private to the process, and copy=False forbids copying it; "
             "allocate it with fdx.sharing.empty"
         )
-    found = _locate(blocks.copy_into(_allocate(buffer.nbytes, kind, index), buffer), kind, index)
+    found = _locate(copy_into(_allocate(buffer.nbytes, kind, index), buffer), kind, index)
     if found is None:
         raise SharingError("CUDA IPC is not available on this system; pickle the Tensor instead")
     return found

@@ -19,18 +19,21 @@ def split(tensor: Tensor, stays_in_place: bool = False) -> tuple[Record, list[Te
     record, sidecar = {"origin": _write_origin(tensor.origin)}, tensor.sidecar
     if sidecar is None:
         return record, [tensor]
+    from fdx.formats.described import check_pages
+
+    check_pages(tensor, False)  # What join() would refuse is not sent.
     return {**record, "sidecar": sidecar.description()}, list(sidecar.arrays)
 
 
-def join(record: Record, parts: Sequence[Tensor]) -> Tensor:
-    """The inverse of split. A sidecar goes through every validator again."""
+def join(record: Record, parts: Sequence[Tensor], may_copy: bool = True) -> Tensor:
+    """The inverse of split. A sidecar is validated again."""
     first, *others = parts
     if "origin" in record:
         first = blocks.with_origin(first, _read_origin(record["origin"]), "sidecar" not in record)
     if "sidecar" in record:
-        from fdx.formats import rebuild  # Slow to import, and most tensors are plain.
+        from fdx.formats.described import restore  # Slow to import, and most tensors are plain.
 
-        return rebuild(record["sidecar"], [first, *others])
+        return restore(record["sidecar"], [first, *others], may_copy)
     if others:
         raise ValueError(f"a tensor without a sidecar has one buffer, not {len(parts)}")
     return first

@@ -11,7 +11,7 @@ from fdx.core.identity import DeviceUuid
 from fdx.core.tensor import Tensor
 from fdx.cuda.devices import devices, find_device
 from fdx.errors import CudaUnavailableError, UnsupportedDTypeError
-from fdx.exchange.calls import from_dlpack
+from fdx.exchange.calls import from_dlpack, to_numpy
 from fdx.sharing import blocks, parts
 from fdx.sharing.errors import StoredFormError
 
@@ -25,7 +25,7 @@ def reduce(tensor: Tensor, protocol: int) -> tuple[Any, ...]:
     outlines, buffers = [], []
     for piece in pieces:
         dense = blocks.compact(piece)
-        block: Any = blocks.span(dense)[0]
+        block: Any = to_numpy(blocks.span(dense)[0])  # A Tensor would refuse untyped writers.
         outlines.append({**blocks.outline(dense), "gpu": _gpu_of(piece)})
         # Older protocols copy, and would bring a bytes object back read-only.
         buffers.append(PickleBuffer(block) if protocol >= 5 else bytearray(block))

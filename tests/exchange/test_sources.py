@@ -263,3 +263,11 @@ def test_a_copy_within_numpy_is_new_and_writable(shape):
         assert_same(copy, source)
         assert copy.flags.writeable and copy.dtype.isnative
         assert not np.shares_memory(copy, source)
+
+
+def test_items_that_the_format_does_not_describe_are_refused():
+    class Either(ctypes.Union):
+        _fields_ = (("number", ctypes.c_double), ("bits", ctypes.c_int64))
+
+    with pytest.raises(errors.UnsupportedDTypeError, match="items of 8 bytes"):
+        fdx.to_numpy((Either * 2)())

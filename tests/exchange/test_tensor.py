@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import io
+import operator
 
 import numpy as np
 import pytest
@@ -167,3 +168,49 @@ def test_the_table_allocates_without_the_gil():
     prototype.ndim = -2
     assert TABLE.managed_tensor_allocator(prototype, managed, None, report) == -1
     assert len(failures) == 1 and b"ndim is -2" in failures[0][1]
+
+
+def test_builtins_give_the_value_or_an_error():
+    assert bool(fdx.from_dlpack(np.array(False))) is False
+    assert int(fdx.from_dlpack(np.array([49], "u1"))) == 49
+    assert float(fdx.from_dlpack(np.array([[2.5]], fdx.as_dtype("bfloat16").numpy))) == 2.5
+    assert complex(fdx.from_dlpack(np.array(1j))) == 1j
+    for convert in (bool, int, float):
+        for count in (0, 2):
+            with pytest.raises(TypeError, match="one element"):
+                convert(fdx.from_dlpack(np.full(count, 49, "u1")))
+
+
+def test_equality_never_calls_equal_values_unequal():
+    tensor = fdx.from_dlpack(np.zeros(1))
+    for other in (0, 0.0, [0], fdx.from_dlpack(np.zeros(1))):
+        for compare in (operator.eq, operator.ne):
+            with pytest.raises(TypeError, match="to_numpy"):
+                compare(tensor, other)
+    assert (tensor == np.zeros(1)).all()
+    assert tensor in {tensor} and tensor not in (None, "text")
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u1"])
+def test_torch_asarray_cannot_read_the_buffer_as_float32(torch, dtype):
+    tensor = fdx.from_dlpack(np.arange(4, dtype=dtype))
+    with pytest.raises(RuntimeError, match="buffer"):
+        torch.asarray(tensor)
+    assert hashlib.sha256(tensor).digest() == hashlib.sha256(bytes(tensor)).digest()
+
+
+def test_a_buffer_without_axes_has_no_shape_or_strides():
+    view, full_read_only = (ctypes.c_void_p * 10)(), 0x11C
+    tensor = ctypes.py_object(fdx.from_dlpack(np.array(1.0)))
+    ctypes.pythonapi.PyObject_GetBuffer(tensor, view, full_read_only)
+    shape_and_strides = view[6:8]
+    ctypes.pythonapi.PyBuffer_Release(view)
+    assert shape_and_strides == [None, None]
+
+
+def test_a_result_can_be_made_read_only_and_writable_again():
+    array = fdx.to_numpy(fdx.empty(3, "float32"))
+    array.flags.writeable = False
+    array.flags.writeable = True
+    array[:] = 1
+    assert array.sum() == 3

@@ -36,9 +36,9 @@ def wide_jax(request):
 def check_all_modes(source, target, expected):
     """The values are right, and the plan, the copy mode and the address all agree."""
     name, _, device = target.partition("@")
-    level = fdx.plan(source, name, device=device or "cpu").level
     for copy in (None, True, False):
-        if copy is False and level is SupportLevel.FALLBACK_COPY:
+        level = fdx.plan(source, name, device=device or "cpu", copy=copy).level
+        if copy is False and level is SupportLevel.UNSUPPORTED:
             with pytest.raises(errors.CopyRequiredError):
                 convert_to(target, source, copy=False)
             continue
@@ -46,7 +46,8 @@ def check_all_modes(source, target, expected):
         assert_same(result, expected)
         if expected.size:
             shared = address_of(result) == address_of(source)
-            assert shared == (level is SupportLevel.NATIVE and not copy)
+            assert shared == (level is SupportLevel.NATIVE)
+            assert not (shared and copy) and (shared or copy is not False)
     return level
 
 

@@ -147,7 +147,7 @@ def test_recover(place):
     memory = fdx.empty(36, "uint8")
     tensor = formats.ggml(memory, "Q4_0")
     assert tensor.base.sidecar is None
-    trip, second = convert_to(place, tensor.base), convert_to(place, tensor.base)
+    trip, second = (convert_to(place, tensor.base, copy=False) for _ in range(2))
     assert fdx.recover(trip) is tensor and fdx.recover(second) is tensor
     assert fdx.recover(trip[1:]) is None
     del tensor

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 
@@ -5,3 +7,11 @@ import pytest
 def idle_gpu(torch):
     yield
     torch.cuda.synchronize()
+
+
+@pytest.fixture
+def streams(torch, cupy):
+    """torch and CuPy on a side stream each."""
+    first, second = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    with torch.cuda.stream(first), second:
+        yield SimpleNamespace(torch=first, cupy=second)

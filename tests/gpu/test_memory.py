@@ -29,7 +29,7 @@ def test_the_cupy_shortcut_is_on_where_it_should_be():
 def test_gpu_arrays_are_shared_by_default(torch, cupy, jax):
     tensor = torch.arange(4.0, device="cuda")
     array = fdx.to_cupy(tensor, copy=False)
-    results = [array, fdx.to_torch(array), fdx.to_jax(array), fdx.to_jax(tensor)]
+    results = [array, fdx.to_torch(array), *(fdx.to_jax(x, copy=False) for x in (array, tensor))]
     results.append(fdx.to_cupy(results[-1], allow_readonly=True))
     assert {address_of(result) for result in results} == {tensor.data_ptr()}
     fdx.to_torch(results[2]).zero_()
@@ -46,7 +46,8 @@ def test_pinned_memory_is_shared_with_every_framework(torch, jax):
     pinned = torch.arange(16.0).pin_memory()
     for convert in (fdx.to_numpy, fdx.to_cupy, fdx.to_jax, fdx.from_dlpack):
         assert address_of(convert(pinned, copy=False)) == pinned.data_ptr()
-    array = fdx.to_cupy(pinned)
+    assert fdx.to_cupy(pinned).data.ptr != pinned.data_ptr()
+    array = fdx.to_cupy(pinned, copy=False)
     array += 1
     assert fdx.to_numpy(array, copy=False)[0] == pinned[0] == 1
     assert fdx.to_cupy(pinned, device="cuda").data.ptr != pinned.data_ptr()

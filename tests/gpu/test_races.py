@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gpu_support import LONG, ROUNDS, SHORT, count_wrong, delay, soon
+from gpu_support import LONG, ROUNDS, SHORT, count_wrong, delay, slow_jax_sum, soon
 from support import run_python, run_script
 
 import fdx
@@ -29,14 +29,6 @@ def unordered_to_torch(array):
 def assert_race_is_won(race, safe, unsafe, rounds=ROUNDS):
     assert count_wrong(lambda n: race(unsafe, n), 50) > 0, "the test cannot see this race"
     assert count_wrong(lambda n: race(safe, n), rounds) == 0
-
-
-@pytest.fixture
-def streams(torch, cupy):
-    """torch and CuPy on a side stream each."""
-    first, second = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
-    with torch.cuda.stream(first), second:
-        yield SimpleNamespace(torch=first, cupy=second)
 
 
 def pending_tensor(torch, streams, cycles=SHORT):
@@ -114,20 +106,8 @@ def test_jax_waits_for_torch(torch, jax, streams):
         offer = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (2, 0))
         return jax.numpy.from_dlpack(offer)
 
-    assert_race_is_won(lambda to, n: float(np.asarray(to(write(n)))[-1]), fdx.to_jax, unordered)
-
-
-def slow_jax_sum(jax):
-    """Reads its argument only after about a millisecond of other work."""
-    square = jax.numpy.zeros((2048, 2048))
-
-    @jax.jit
-    def run(values, square):
-        for _ in range(12):
-            square = square @ square
-        return values + square[0, 0]
-
-    return lambda values: run(values, square)
+    for safe in (fdx.to_jax, lambda tensor: fdx.to_jax(tensor, copy=False)):
+        assert_race_is_won(lambda to, n: float(np.asarray(to(write(n)))[-1]), safe, unordered, 500)
 
 
 def test_torch_waits_for_jax(torch, jax, streams):
@@ -198,10 +178,14 @@ def test_torch_does_not_reuse_a_block_under_jax(torch, jax, streams):
         torch.full((N,), -1.0, device="cuda")
         return float(np.asarray(result)[0])
 
-    def without_a_hold(tensor):
-        return fdx.to_jax(fdx.from_pointer(tensor.data_ptr(), N, "f4", device="cuda", owner=None))
+    def share(array):
+        return fdx.to_jax(array, copy=False)
 
-    assert_race_is_won(race, fdx.to_jax, without_a_hold)
+    def without_a_hold(tensor):
+        return share(fdx.from_pointer(tensor.data_ptr(), N, "f4", device="cuda", owner=None))
+
+    assert_race_is_won(race, share, without_a_hold)
+    assert count_wrong(lambda n: race(fdx.to_jax, n), 200) == 0
 
 
 @pytest.mark.parametrize("given_as", ["current", "object", "handle"])

@@ -202,3 +202,11 @@ def test_another_version_is_an_import_error(tmp_path, old, new, message):
             print(error)
     """
     assert re.search(message, run_script(script))
+
+
+def test_jax_shares_what_is_handed_over_but_not_what_was_only_taken(probe, jax):
+    like = jax.device_put(np.ones(1, "f4"), jax.devices("cpu")[0])
+    memory = fdx.empty(4, "float32")
+    given = probe.wrap(memory.data_ptr, 4, lambda: memory, like)
+    assert given.unsafe_buffer_pointer() == memory.data_ptr
+    assert probe.take(memory).give(like).unsafe_buffer_pointer() != memory.data_ptr

@@ -8,6 +8,7 @@ from zlib import crc32
 
 import numpy as np
 import pytest
+from awkward_samples import at_address, awkward
 from described_samples import described, values_of
 from support import assert_same, places, run_script
 
@@ -95,3 +96,50 @@ def test_version_1_from_a_gpu_that_is_not_here():
     assert (tensor.origin.device, tensor.origin.compute_capability) == ("cuda:3", (9, 0))
     assert tensor.device == ("cuda:0" if fdx.devices() else "cpu")
     assert fdx.to_numpy(tensor).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", awkward())
+def test_version_1_whose_buffers_need_placing(name):
+    assert_alike(fixture(name), awkward()[name])
+
+
+@pytest.mark.parametrize("name", awkward())
+def test_every_copy_fits_its_description(name):
+    tensor = awkward()[name]
+    copies = [pickle.loads(pickle.dumps(tensor, protocol)) for protocol in (2, 4, 5)]
+    copies += [copy.deepcopy(tensor), fdx.from_dlpack(tensor, copy=True)]
+    for found in copies:
+        assert_alike(found, tensor)
+        assert found.sidecar.tiling == tensor.sidecar.tiling
+        assert fdx.formats.findings(found) == [] or name == "stale-page"
+
+
+@pytest.mark.gpu
+def test_a_copy_on_a_gpu_keeps_its_alignment():
+    tensor = awkward()["aligned-to-pages"]
+    on_gpu = fdx.from_dlpack(tensor, device="cuda")
+    for found in (on_gpu, copy.deepcopy(on_gpu), pickle.loads(pickle.dumps(on_gpu))):
+        assert_alike(found, tensor)
+        assert (found.device, found.base.data_ptr % (1 << 16)) == ("cuda:0", 0)
+
+
+@pytest.mark.parametrize("name", described())
+def test_frames_may_arrive_at_any_address(name):
+    tensor, frames = described()[name], []
+    data = pickle.dumps(tensor, 5, buffer_callback=frames.append)
+    moved = [at_address(np.frombuffer(frame, "u1"), 16, 1) for frame in frames]
+    assert_alike(pickle.loads(data, buffers=moved), tensor)
+
+
+def test_frames_with_equal_bytes_may_arrive_as_one():
+    ones, frames = np.ones((1, 1), "i1"), []
+    tensor = fdx.formats.affine(ones, np.ones((1, 1), "f4"), ones.copy())
+    data = pickle.dumps(tensor, 5, buffer_callback=frames.append)
+    assert_alike(pickle.loads(data, buffers=[*frames[:2], frames[0]]), tensor)
+
+
+def test_what_would_not_load_is_not_stored():
+    tensor = described()["paged"]
+    fdx.to_numpy(tensor.sidecar.arrays[1])[0, 0] = 99
+    with pytest.raises(fdx.formats.errors.BlockIdOutOfRange, match="page 0"):
+        pickle.dumps(tensor)

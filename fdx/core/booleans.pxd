@@ -1,0 +1,5 @@
+from fdx.core.tensor cimport Tensor
+
+
+cdef bint has_odd_booleans(Tensor tensor) noexcept
+cdef void tidy_booleans(Tensor tensor) noexcept

@@ -1,0 +1,1 @@
+# This module's interface is for Cython alone; see its .pxd file.

@@ -1,0 +1,1 @@
+cdef bint is_from_immutable_library(void* deleter) except -1

@@ -1,0 +1,4 @@
+from fdx.frameworks.base import Reader
+
+reader: Reader
+ARRAY_TYPES: tuple[type, ...]

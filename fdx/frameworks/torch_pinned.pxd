@@ -1,0 +1,3 @@
+cdef bint cuda_started  # If not, no tensor needs asking.
+
+cdef bint is_pinned(object array, void* data) except -1
