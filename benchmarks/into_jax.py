@@ -1,4 +1,4 @@
-"""to_jax with its default copy: peer time over fdx time. Each call waits for its result.
+"""to_jax with its default copy: peer time over fdx time.
 
 python benchmarks/into_jax.py
 """
@@ -14,15 +14,21 @@ import fdx
 SIZES = {"1 KiB": 10, "32 KiB": 15, "1 MiB": 20, "16 MiB": 24, "256 MiB": 28}
 
 
-def compare(name: str, peer_name: str, peer: Call, make: Call, sizes: list[int]) -> None:
+def waiting(call: Call) -> Call:
+    return lambda array: call(array).block_until_ready()
+
+
+def settle() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def compare(name: str, peer_name: str, peer: Call, make: Call, wait_each: bool = True) -> None:
     cells = []
-    for power in sizes:
+    for power in SIZES.values():
         arrays = [make(1 << power - 2)] * max(2, 200 >> max(power - 18, 0))
-        ours, theirs = race(
-            [lambda x: fdx.to_jax(x).block_until_ready(), lambda x: peer(x).block_until_ready()],
-            lambda arrays=arrays: arrays,
-            rounds=9,
-        )
+        calls = [waiting(call) if wait_each else call for call in (fdx.to_jax, peer)]
+        ours, theirs = race(calls, lambda arrays=arrays: arrays, 9, settle)
         cells.append(f"{theirs / ours:.1f}x ({duration(ours)})")
     row(name, f"`{peer_name}`", *cells)
 
@@ -38,12 +44,12 @@ def main() -> None:
 
     describe_machine("numpy", "torch", "jax")
     heading("Into JAX", "From", "Against", *SIZES)
-    sizes = list(SIZES.values())
     with jax.default_device(jax.devices("cpu")[0]):
-        compare("NumPy", "jnp.array", jax.numpy.array, host_array, sizes)
-        compare("torch", "jnp.array", jax.numpy.array, torch.ones, sizes)
+        compare("NumPy", "jnp.array", jax.numpy.array, host_array)
+        compare("torch", "jnp.array", jax.numpy.array, torch.ones)
     if torch.cuda.is_available():
-        compare("torch, GPU", "jnp.from_dlpack", jax.numpy.from_dlpack, gpu_tensor, sizes)
+        for name, wait_each in (("torch, GPU", False), ("the same, waiting for each", True)):
+            compare(name, "jnp.from_dlpack", jax.numpy.from_dlpack, gpu_tensor, wait_each)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ from fdx.core.tensor cimport Tensor
 
 
 cdef int guard(Tensor tensor, Stream stream) except -1
+cdef void dismiss_guard(Tensor tensor) noexcept
 cdef Stream own_stream(Tensor tensor)
 cdef Tensor hand_over(Tensor tensor, Stream stream)
 cdef Tensor hand_to_host(Tensor tensor)

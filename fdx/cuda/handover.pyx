@@ -21,11 +21,13 @@ cdef class Guard:
     """An owner that, when dropped, keeps the real one until a stream has finished with it."""
     cdef Tensor held
     cdef int64_t nbytes
-    cdef Stream stream
+    cdef Stream stream  # None once it is dismissed.
     cdef bint captured  # The hand-over happened within a graph capture.
     cdef Stream forked_from
 
     def __dealloc__(self):
+        if self.stream is None:
+            return
         try:
             if not self.captured or rejoin(self.stream, self.forked_from):
                 release_after(self.stream, self.held, self.nbytes)
@@ -72,6 +74,12 @@ cdef int guard(Tensor tensor, Stream stream) except -1:
     if tensor.layout.size and have_driver():
         add_guard(tensor, stream)
     return 0
+
+
+cdef void dismiss_guard(Tensor tensor) noexcept:
+    """For a tensor that no user holds, once something else keeps its memory from being reused."""
+    if type(tensor.owner) is Guard:
+        (<Guard>tensor.owner).stream = None
 
 
 cdef Stream own_stream(Tensor tensor):

@@ -13,12 +13,12 @@ from fdx.cuda.streams cimport (
 from fdx.core import services
 
 
-cdef int hold_back_writers(list sources, Stream reader) except -1:
+cdef bint hold_back_writers(list sources, Stream reader) except -1:
     """Make later writes to `sources` wait for the reads that were just queued on `reader`.
 
     Each source was handed over to `reader`. Writes come on its library's stream, or on the current
     stream of a framework that shares it. Holding back every stream each time would stall unrelated
-    work, and end a graph capture on another thread.
+    work, and end a graph capture on another thread. Return whether all were held back anyway.
     """
     cdef Gpu gpu = gpu_at(reader.device)
     cdef Tensor source
@@ -39,14 +39,17 @@ cdef int hold_back_writers(list sources, Stream reader) except -1:
     try:
         if capture_state(reader) == CAPTURING:
             # The copy runs at each replay. Another stream would be drawn into the capture.
-            return order_each(reader, writers, True)
+            order_each(reader, writers, True)
+            return False
         if out_of_reach or unknown and (
             api.context_wait == NULL or capturing_stream(gpu.index) is not None
         ):
-            return synchronize(reader.handle)
-        if unknown:
-            return order_context(reader, gpu_at((<Tensor>sources[0]).dl.device.device_id))
-        return order_each(reader, writers, False)
+            synchronize(reader.handle)
+        elif unknown:
+            order_context(reader, gpu_at((<Tensor>sources[0]).dl.device.device_id))
+        else:
+            order_each(reader, writers, False)
+        return out_of_reach or unknown
     finally:
         leave(&scope)
 

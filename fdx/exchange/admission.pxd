@@ -12,7 +12,7 @@ cdef Tensor admit(object array, const FDXNeeds* needs, bint for_one_call, PyObje
 cdef bint fits(const DLTensor* view, const Layout* layout, const FDXNeeds* needs) noexcept
 cdef Tensor move_to(Tensor tensor, const FDXNeeds* needs, DLDevice device, str whose)
 cdef Stream kernel_stream(Tensor tensor)
-cdef Tensor order_on(Tensor tensor, const FDXNeeds* needs, Stream stream)
+cdef Tensor order_on(Tensor tensor, Stream stream)
 cdef int name_argument(object error, const FDXNeeds* needs) except -1
 
 

@@ -92,12 +92,13 @@ cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call, Py
             request.source_stream = <PyObject*>(<Tensor>sibling).ready
     cdef Reader reader = reader_for(array)
     # A framework's array can be read twice, which a capsule or a foreign producer cannot.
-    if reader.is_framework:
-        tensor = reader.read(array, &request)
-        if needs_no_route(tensor) and find_misfit(&tensor.dl, &tensor.layout, needs) == FITS:
-            return tensor
-    request.source_stream = NULL  # A conversion may go on to read another framework's array.
-    return admit_with_care(array, needs, &request)
+    tensor = reader.read(array, &request) if reader.is_framework else None
+    if tensor is None or not needs_no_route(tensor) or not fits(&tensor.dl, &tensor.layout, needs):
+        request.source_stream = NULL  # A conversion may go on to read another framework's array.
+        tensor = admit_with_care(array, needs, &request)
+    if needs.flags & FDX_NEED_WRITABLE:
+        reader.note_write(array)
+    return tensor
 
 
 cdef inline bint needs_no_route(Tensor tensor) noexcept:
@@ -307,7 +308,7 @@ cdef Stream kernel_stream(Tensor tensor):
 @cython.final
 @cython.no_gc  # The collector must not clear the streams before the destructor has used them.
 cdef class Return:
-    """An owner that, when dropped, makes the array's own stream wait for the kernel's writes."""
+    """An owner that, when dropped, makes the array's own stream wait for the kernel."""
     cdef Tensor held
     cdef Stream home
 
@@ -325,14 +326,14 @@ cdef class Return:
                 order(away, home, home.device)
 
 
-cdef Tensor order_on(Tensor tensor, const FDXNeeds* needs, Stream stream):
+cdef Tensor order_on(Tensor tensor, Stream stream):
     """The same GPU tensor, ready on the kernel's stream."""
     cdef Stream home = tensor.ready
     cdef Return owner
     if home is not None and same_stream(home, stream):
         return tensor
     tensor = hand_over(tensor, stream)
-    if needs.flags & FDX_NEED_WRITABLE and home is not None and have_driver():
+    if home is not None and have_driver():
         owner = Return.__new__(Return)
         owner.held, owner.home = tensor, home
         tensor = view_of(tensor)

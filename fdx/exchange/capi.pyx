@@ -67,7 +67,7 @@ cdef Tensor place(Tensor tensor, const FDXNeeds* needs, const FDXView* beside):
         return tensor
     # On a GPU, a view's owner is always a Tensor.
     cdef Tensor leader = tensor if beside == NULL else <Tensor>beside.owner
-    return order_on(tensor, needs, kernel_stream(leader))
+    return order_on(tensor, kernel_stream(leader))
 
 
 cdef inline void* stream_of(Tensor tensor) noexcept:
@@ -152,7 +152,7 @@ cdef DLManagedTensorVersioned* take(object array, const FDXNeeds* needs, void** 
     if stream != NULL:
         stream[0] = stream_of(tensor)
     elif on_gpu(tensor.dl.device):
-        tensor = order_on(tensor, needs, legacy_stream(tensor.dl.device.device_id))
+        tensor = order_on(tensor, legacy_stream(tensor.dl.device.device_id))
     return &export_tensor(tensor, tensor.layout.traits & COPIED, False).managed.versioned
 
 

@@ -59,6 +59,7 @@ cdef object convert(object array, Request* request):
     if <PyObject*>reader == request.consumer and is_already_there(array, reader, request):
         return array
     cdef Tensor tensor
+    request.source_is_ours = type(array) is not Tensor
     if request.keep_meaning and PyCapsule_CheckExact(array):
         tensor = take_described_capsule(array)
     else:

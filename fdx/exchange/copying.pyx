@@ -7,11 +7,11 @@ from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, has_row
 from fdx.core.gather cimport Gather, gather_all, plan_gather
 from fdx.core.host cimport allocate_host, blank_like, byte_range, copy_on_host, in_row_order
 from fdx.core.layout cimport PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, is_dense, on_gpu
-from fdx.core.stream cimport Stream, legacy_stream
+from fdx.core.stream cimport Stream, legacy_stream, same_stream
 from fdx.core.subbyte cimport pack, paired_view, unpack
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.gather cimport copy_on_gpu
-from fdx.cuda.handover cimport hand_over, hand_to_host, own_stream
+from fdx.cuda.handover cimport dismiss_guard, hand_over, hand_to_host, own_stream
 from fdx.cuda.memory cimport allocate_gpu
 from fdx.cuda.snapshots cimport hold_back_writers
 from fdx.cuda.streams cimport reachable
@@ -82,11 +82,15 @@ cdef Tensor mirror_on_host(Tensor tensor):
     return mirror
 
 
-cdef int snapshot(Tensor copy, Tensor source, Stream stream, bint tidy) except -1:
+cdef int snapshot(Tensor copy, Tensor source, Stream stream, bint tidy, bint is_ours) except -1:
     """Queue a copy between GPU buffers that no later write to the source can reach."""
-    source = hand_over(source, stream)  # Kept until the copy is queued: then its guard waits.
-    copy_on_gpu(copy.dl.data, source, stream, tidy)
-    return hold_back_writers([source], stream)
+    cdef Tensor handed = hand_over(source, stream)  # Its guard waits for what is queued meanwhile.
+    copy_on_gpu(copy.dl.data, handed, stream, tidy)
+    if hold_back_writers([handed], stream) and is_ours:
+        # No stream can reuse the memory early now. JAX cannot donate an array while it is held.
+        dismiss_guard(handed)
+        dismiss_guard(source)
+    return 0
 
 
 def copy_into(Tensor block not None, Tensor tensor not None):
@@ -97,7 +101,7 @@ def copy_into(Tensor block not None, Tensor tensor not None):
     cdef Tensor copy = blank_like(tensor, block.dl.device)
     copy.owner, copy.ready, copy.dl.data = block, block.ready, block.dl.data
     if on_gpu(tensor.dl.device):
-        snapshot(copy, tensor, block.ready, False)
+        snapshot(copy, tensor, block.ready, False, False)
     elif on_gpu(block.dl.device):
         transfer(copy, tensor, block.ready)
     else:
@@ -132,13 +136,13 @@ cdef object copy_to_gpu(Tensor source, Request* request, int index, bint tidy):
     cdef bint from_gpu = on_gpu(source.dl.device)
     cdef bint local = from_gpu and source.dl.device.device_id == index
     cdef Stream wanted = requested_stream(request, index), stream = wanted
-    cdef Tensor copy
+    cdef Tensor copy, handed
     # JAX lends no allocator, so its copy can go on the source's stream, which then waits for none.
     if wanted is None or consumer.accepts.constant and local and reachable(source.ready):
         stream = own_stream(source) if local else legacy_stream(index)
     if from_gpu and not local and (tidy or not is_dense(&source.dl, &source.layout)):
         copy = blank_on_gpu(source, own_stream(source))
-        snapshot(copy, source, copy.ready, tidy)
+        snapshot(copy, source, copy.ready, tidy, request.source_is_ours)
         source = copy
 
     copy = blank_like(source, device)
@@ -148,9 +152,13 @@ cdef object copy_to_gpu(Tensor source, Request* request, int index, bint tidy):
     else:
         copy.owner = array
     if from_gpu:
-        snapshot(copy, source, stream, tidy)
+        snapshot(copy, source, stream, tidy, request.source_is_ours)
     else:
         transfer(copy, source, stream)
-    if array is None:
-        array = consumer.build(copy if wanted is None else hand_over(copy, wanted), device)
-    return array
+    if array is not None:
+        return array
+    if wanted is not None and not same_stream(wanted, stream):
+        handed = hand_over(copy, wanted)
+        dismiss_guard(copy)  # The new guard's stream waits for this one.
+        copy = handed
+    return consumer.build(copy, device)

@@ -402,7 +402,7 @@ cdef int bring_together(Signature self, PyObject** tensors, object wanted_stream
                         f"{as_in(self, leader)}; move that one"
                     )
             if stream is not None:
-                tensor = order_on(tensor, &parameter.needs, stream)
+                tensor = order_on(tensor, stream)
         except BufferError as error:
             name_argument(error, &parameter.needs)
             raise

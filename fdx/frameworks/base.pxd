@@ -45,12 +45,14 @@ cdef struct Request:
     bint allow_readonly
     bint for_one_call  # As in torch's own operators, storage is held but not locked.
     bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
+    bint source_is_ours  # This call made the source's Tensor, so no user holds it.
     bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.
 
 
 cdef class Reader:
     cdef bint is_framework
     cdef Tensor read(self, object array, Request* request)
+    cdef int note_write(self, object array) except -1
 
 
 cdef class Framework(Reader):

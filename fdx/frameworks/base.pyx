@@ -26,6 +26,10 @@ cdef class Reader:
     cdef Tensor read(self, object array, Request* request):
         raise NotImplementedError
 
+    cdef int note_write(self, object array) except -1:
+        """Tell the array's library that a kernel is about to write to it."""
+        return 0
+
 
 cdef class Framework(Reader):
     """A reader that can also build arrays of its type."""

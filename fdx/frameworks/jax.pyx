@@ -12,10 +12,10 @@ from fdx.core.host cimport as_ndarray
 from fdx.core.layout cimport (
     MAX_AXES, PADDED, READ_ONLY, SCATTERED, fill_row_major, on_gpu, read_axes,
 )
-from fdx.core.stream cimport Stream, new_stream
+from fdx.core.stream cimport ANY_STREAM, Stream, new_stream, with_writer
 from fdx.core.tensor cimport Tensor, device_object, export_bare, read_device
 from fdx.cuda.handover cimport guard
-from fdx.frameworks.base cimport Framework, Request, defer
+from fdx.frameworks.base cimport Accepts, Framework, Request, defer, may_share
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport producer_failure, read_producer, stream_for_producer
 
@@ -101,7 +101,9 @@ cdef class Jax(Framework):
         cdef Tensor tensor = take_capsule(capsule)
         tensor.owner = keeper
         if stream is not None and not request.dry_run:
-            guard(tensor, stream)
+            # A copy must let go of the array at once, or a donation would fail. So JAX's unnamed
+            # streams wait for it. A view needs no such wait, since its guard holds the array.
+            guard(tensor, stream if keeps_a_view(request) else with_writer(stream, ANY_STREAM))
         return tensor
 
     cdef Tensor defer_to(self, object fetch, object array, str reason):
@@ -163,6 +165,11 @@ cdef class Jax(Framework):
         if not tensor.layout.traits & SCATTERED:
             fill_row_major(view.ndim, view.shape, view.strides)  # Also on axes of extent 1.
         return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
+
+
+cdef bint keeps_a_view(Request* request) noexcept:
+    cdef Accepts* accepts = &(<Framework>request.consumer).accepts
+    return may_share(request) and (request.allow_readonly or accepts.traits & READ_ONLY)
 
 
 cdef object undeletable_handle(object array):

@@ -1,7 +1,8 @@
 """PyTorch, through its C exchange table where it has one (from 2.10)."""
 
 cimport cython
-from cpython.ref cimport Py_DECREF
+from cpython.dict cimport PyDict_GetItem
+from cpython.ref cimport Py_DECREF, PyObject
 from libc.stdint cimport uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU, kDLCUDA
@@ -43,6 +44,7 @@ cdef object plain_dispatch = TorchTensor.__torch_dispatch__, plain_export = Torc
 cdef object plain_function = TorchTensor.__torch_function__.__func__
 cdef object is_grad_enabled = torch.is_grad_enabled
 cdef dict forward_mode_state = vars(torch.autograd.forward_ad)
+cdef object NO_LEVEL = -1  # Python keeps one object for it.
 cdef DLPackExchangeAPI* table = find_table(TorchTensor)
 cdef bint has_cuda = torch.version.cuda is not None
 cdef dict dtypes = {
@@ -121,6 +123,14 @@ cdef class Torch(Framework):
             tensor = self.read_plainly(resolve(array), request)
             tensor.layout.traits |= COPIED
         return tensor
+
+    cdef int note_write(self, object array) except -1:
+        """So that a backward pass which saved the old values raises."""
+        if internals.enabled:
+            internals.increment_version(array)
+        elif not array.is_inference():
+            torch.autograd.graph.increment_version(array)
+        return 0
 
     cdef bint is_native(self, object array) except -1:
         return type(array) is TorchTensor or type(array) is Parameter
@@ -227,7 +237,7 @@ cdef inline bint in_mode() except -1:
 
 cdef inline bint in_dual_level() except -1:
     """True also if torch no longer keeps the level there."""
-    return forward_mode_state.get("_current_level", 0) != -1
+    return PyDict_GetItem(forward_mode_state, "_current_level") != <PyObject*>NO_LEVEL
 
 
 cdef inline bint may_carry_gradients(object array) except -1:
@@ -302,6 +312,8 @@ cdef Tensor read_publicly(object array, Request* request):
     if type(array) is not TorchTensor:
         with torch._C.DisableTorchFunctionSubclass():
             plain = array.detach()
+    if has_cuda and plain.is_cuda and torch._C._is_cow_tensor(plain):
+        materialise(plain)
     cdef bint lazy = is_lazy(plain)
     cdef Tensor tensor
     if not lazy and redefines_export(type(array)):
@@ -317,6 +329,16 @@ cdef Tensor read_publicly(object array, Request* request):
     if not is_addressable(tensor.dl.device):
         return read_producer(plain.detach(), request)
     return keep_bytes(tensor, plain, may_share(request))
+
+
+cdef int materialise(object lazy_clone) except -1:
+    """torch copies a lazy clone's bytes on the default stream, whichever is current."""
+    device = lazy_clone.device
+    current, default = torch.cuda.current_stream(device), torch.cuda.default_stream(device)
+    default.wait_stream(current)
+    lazy_clone.data_ptr()
+    current.wait_stream(default)
+    return 0
 
 
 cdef object resolve(object array):

@@ -6,8 +6,20 @@ from fdx.core.tensor cimport Tensor
 from fdx.frameworks.torch_storage cimport Method, StorageImpl
 
 
+cdef extern from "portable.h":
+    """
+    static FDX_THREAD_LOCAL uint64_t *fdx_included_keys;
+    #define fdx_included_keys_place() (&fdx_included_keys)
+    """
+    uint64_t** included_keys_place "fdx_included_keys_place"()
+
 cdef enum:
     INLINE_AXES = 5
+
+cdef struct VersionCounter:
+    Method* methods
+    int64_t counts
+    int64_t version  # In its low half. The rest is padding.
 
 cdef struct TensorImpl:
     Method* methods
@@ -15,7 +27,7 @@ cdef struct TensorImpl:
     StorageImpl* storage
     void* autograd
     void* extra
-    void* version
+    VersionCounter* version  # NULL in an inference tensor.
     void* python[2]  # One or two words, by version. The last is the Python object.
 
 cdef struct Geometry:  # What follows `python`.
@@ -30,12 +42,13 @@ cdef struct Geometry:  # What follows `python`.
 
 cdef bint enabled
 cdef int python_words
-cdef uint64_t conj_key, neg_key
+cdef uint64_t conj_key, neg_key, inference_key
 cdef object (*construct)(Tensor tensor, DLDevice device)  # torch_constructors may set it.
 
 cdef Tensor read_plain(object array, bint lasting, uint64_t ignored_keys)
 cdef bint requires_grad(object array) noexcept
-cdef bint in_mode() except -1
+cdef void increment_version(object array) noexcept
+cdef uint64_t* find_included_keys() except NULL
 cdef int learn(object array, Tensor tensor) except -1
 
 
@@ -45,6 +58,14 @@ cdef inline TensorImpl* impl_of(object array) noexcept:
 
 cdef inline Geometry* geometry_of(TensorImpl* impl, int words) noexcept:
     return <Geometry*>&impl.python[words]
+
+
+cdef inline bint in_mode() except -1:
+    """Whether this thread is in a trace, a transform or a dispatch mode."""
+    cdef uint64_t** place = included_keys_place()
+    if place[0] == NULL:
+        place[0] = find_included_keys()
+    return place[0][0] & ~inference_key != 0
 
 
 cdef inline uint64_t keys_of(object array) noexcept:

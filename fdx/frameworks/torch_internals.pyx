@@ -7,7 +7,7 @@ and both routes have described it alike.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.description cimport describe
@@ -24,14 +24,6 @@ import torch
 
 from fdx.core.shortcuts import outside_transforms
 
-
-cdef extern from "portable.h":
-    """
-    static FDX_THREAD_LOCAL uint64_t *fdx_included_keys;
-    """
-    uint64_t* included_keys "fdx_included_keys"
-
-
 ctypedef unsigned char (*Query)(void*) noexcept
 
 cdef enum:
@@ -43,7 +35,6 @@ cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
 cdef int64_t plain_count = 0
 cdef DLDataType plain_dtypes[MAX_DTYPES]
-cdef uint64_t inference_key
 cdef object c10, tables_lock = object()
 
 
@@ -95,12 +86,9 @@ cdef bint requires_grad(object array) noexcept:
     return autograd != NULL and (<Query**>autograd)[0][REQUIRES_GRAD](autograd) != 0
 
 
-cdef bint in_mode() except -1:
-    """Whether this thread is in a trace, a transform or a dispatch mode."""
-    global included_keys
-    if included_keys == NULL:
-        included_keys = find_included_keys()
-    return included_keys[0] & ~inference_key != 0
+cdef void increment_version(object array) noexcept:
+    if impl_of(array).version != NULL:
+        fetch_add(&impl_of(array).version.version, 1)
 
 
 cdef uint64_t* find_included_keys() except NULL:
@@ -149,6 +137,9 @@ def self_test():
         impl.extra == NULL,
     )
     if found != (True, 2, 5, 17, 7, 15, torch._C._dispatch_keys(probe).raw_repr(), True):
+        return False
+    probe.zero_().zero_()
+    if impl.version == NULL or <uint32_t>impl.version.version != probe._version:
         return False
     conj_key, neg_key, inference_key = map(key_named, ("Conjugate", "Negative", "ADInplaceOrView"))
     c10 = ctypes.CDLL(next((Path(torch.__file__).parent / "lib").glob("libc10.*")))

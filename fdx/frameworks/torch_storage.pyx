@@ -39,6 +39,7 @@ cdef enum:
     DECREF_PYOBJECT = 4
 
 cdef enum Origin:
+    UNKNOWN
     PRIVATE
     SHARED  # torch knows shared memory by its deleter, and so never moves it.
     PINNED  # Its allocator finds the block by the context, to delay its reuse.
@@ -55,6 +56,7 @@ cdef struct Lock:
     int64_t holders
     void* rest
 
+cdef Deleter heap_deleter
 cdef Deleter known_deleters[MAX_DELETERS]
 cdef Origin known_origins[MAX_DELETERS]
 cdef int64_t known_count = 0
@@ -80,7 +82,10 @@ cdef int hold_storage(Tensor tensor, StorageImpl* storage, object array, bint la
         with cython.critical_section(tables_lock):
             return lock_storage(tensor, storage)
     cdef Counted* counted = <Counted*>storage.context
-    if storage.deleter != drop_counted or counted.storage != storage:
+    if storage.deleter == heap_deleter and not FREE_THREADED:
+        counted = new_counted(storage)
+        storage.deleter, storage.context = drop_counted, counted
+    elif storage.deleter != drop_counted or counted.storage != storage:
         counted = count_bytes(storage, origin_of(storage, array))
     if counted != NULL:
         add_holders(counted, 1)
@@ -96,7 +101,7 @@ cdef inline int64_t add_holders(Counted* counted, int64_t change) noexcept:
     return counted.holders
 
 
-cdef inline Origin origin_of(StorageImpl* storage, object array) except *:
+cdef inline Origin origin_of(StorageImpl* storage, object array) except UNKNOWN:
     cdef Deleter deleter = storage.deleter
     cdef int known
     for known in range(known_count):
@@ -109,7 +114,7 @@ cdef inline Origin origin_of(StorageImpl* storage, object array) except *:
     return learn_origin(deleter, SHARED if array.is_shared() else PRIVATE)
 
 
-cdef Origin learn_origin(Deleter deleter, Origin origin) except *:
+cdef Origin learn_origin(Deleter deleter, Origin origin) except UNKNOWN:
     with cython.critical_section(tables_lock):
         if known_count < MAX_DELETERS:
             known_deleters[known_count], known_origins[known_count] = deleter, origin
@@ -128,15 +133,20 @@ cdef Counted* count_bytes(StorageImpl* storage, Origin origin) except? NULL:
         counted = counted_by(storage)
         if counted != NULL and counted.storage == storage:
             return counted
-        counted = <Counted*>malloc(sizeof(Counted))  # Not Python's: torch frees without the GIL.
-        if counted == NULL:
-            raise MemoryError()
-        counted[0] = Counted(1, storage, storage.deleter, storage.context)
+        counted = new_counted(storage)
         if origin == PINNED and <uintptr_t>storage.context not in pinned_blocks:
             pinned_blocks[<uintptr_t>storage.context] = <uintptr_t>counted
             storage.deleter = drop_pinned
         else:
             storage.deleter, storage.context = drop_counted, counted
+    return counted
+
+
+cdef inline Counted* new_counted(StorageImpl* storage) except NULL:
+    cdef Counted* counted = <Counted*>malloc(sizeof(Counted))  # torch frees it without the GIL.
+    if counted == NULL:
+        raise MemoryError()
+    counted[0] = Counted(1, storage, storage.deleter, storage.context)
     return counted
 
 
@@ -234,7 +244,7 @@ cdef void destroy_target(void* pointer) noexcept:
 
 def self_test():
     """Compare every field used here with the public answer."""
-    global counts_known
+    global counts_known, heap_deleter
     probe = torch.empty(400, dtype=torch.uint8, device="cpu")
     public = probe.untyped_storage()
     cdef StorageImpl* storage = <StorageImpl*><uintptr_t>public._cdata
@@ -249,7 +259,8 @@ def self_test():
         TORCH_VERSION >= (2, 10) and storage.counts < 0
         and storage.counts & (WEAK_ONE - 1) == torch._C._storage_Use_Count(public._cdata)
     )
-    learn_origin(storage.deleter, PRIVATE)
+    heap_deleter = storage.deleter
+    learn_origin(heap_deleter, PRIVATE)
     return not storage.resizable
 
 

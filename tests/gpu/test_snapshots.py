@@ -74,6 +74,21 @@ def test_a_writer_on_an_unknown_stream_is_held_back(torch, cupy, streams):
     assert count_wrong(race, ROUNDS) == 0
 
 
+def test_a_later_write_waits_for_a_kernel_that_reads(torch, cupy, streams):
+    signature = fdx.Signature(out=fdx.Arg(writable=True), x=fdx.Arg())
+    tensor, result = torch.zeros(N, device="cuda"), cupy.zeros(N, "f4")
+
+    def race(n):
+        out, x = signature(result, tensor.fill_(n))
+        delay(out.stream, 4 * SHORT)
+        result.data.copy_from_async(x.data_ptr, 4 * N, streams.cupy)
+        del out, x
+        tensor.add_(1)
+        return float(result.max())
+
+    assert count_wrong(race, ROUNDS) == 0
+
+
 def test_an_implicit_copy_for_torch(torch, cupy, streams):
     array = cupy.zeros(N, "f4")
 
@@ -144,6 +159,19 @@ def test_donation_leaves_the_source_alone(torch, jax, readonly):
     assert tensor.sum() == N
 
 
+def test_a_jax_array_may_be_donated_after_a_copy(jax, streams):
+    add_one = jax.jit(lambda x: x + 1, donate_argnums=0)
+
+    def race(n):
+        array = jax.numpy.full(N, n, "f4")
+        delay(streams.torch, 4 * SHORT)
+        copy = fdx.to_torch(array)
+        add_one(array)
+        return copy.max().item()
+
+    assert count_wrong(race, ROUNDS) == 0
+
+
 def test_a_pinned_buffer_may_be_reused(torch, streams):
     pinned = torch.zeros(N).pin_memory()
 
@@ -178,6 +206,15 @@ def test_a_view_outlives_a_lazy_clone(shortcuts):
         print(view.sum())
     """
     assert run_script(script, FDX_SHORTCUTS=shortcuts) == "1024.0"
+
+
+def test_a_lazy_clone_is_copied_after_the_work_that_fills_it(torch, streams):
+    def race(n):
+        tensor = torch.empty(N, device="cuda")
+        delay(streams.torch, 4 * SHORT)
+        return float(fdx.to_cupy(tensor.fill_(n)._lazy_clone()).max())
+
+    assert count_wrong(race, ROUNDS) == 0
 
 
 def test_a_view_of_pinned_memory_outlives_share_memory(torch):

@@ -265,3 +265,13 @@ def test_devices():
     ]:
         with pytest.raises(errors.UnsupportedDeviceError, match=message):
             call()
+
+
+def test_autograd_sees_a_kernels_write(torch):
+    weights, factors = torch.ones(2, requires_grad=True), torch.ones(2)
+    product = (weights * factors).sum()
+    fdx.Signature(x=fdx.Arg())(factors)
+    product.backward(retain_graph=True)
+    fdx.Signature(x=fdx.Arg(writable=True))(factors)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()

@@ -183,7 +183,9 @@ class Program:
             self.move(holder)
 
     def lazy_clone(self, holder):
-        if holder.kind == "torch" and holder.owns_storage:
+        is_viewed = any(h.block is holder.block and h is not holder for h in self.holders)
+        # On a GPU, torch itself races when it copies a lazy clone outside the default stream.
+        if holder.kind == "torch" and holder.owns_storage and (is_viewed or not ON_GPU):
             self.note("lazy clone", holder)
             self.follow(holder)
             block = holder.block
@@ -192,7 +194,9 @@ class Program:
             self.add("torch", holder.array._lazy_clone(), clone)
 
     def donate(self, holder):
-        if holder.kind == "jax" and not holder.block.promised:
+        # On a GPU, JAX refuses to donate what a view holds.
+        is_held = holder.block.on_gpu and holder.block.viewed
+        if holder.kind == "jax" and not (holder.block.promised or is_held):
             self.note("donate", holder)
             block = Block(holder.block.values + 1, holder.block.on_gpu, immutable=True)
             self.add("jax", add_one_in_place(holder.array), block)
