@@ -23,7 +23,7 @@ from fdx.frameworks.hidden cimport refuse_hidden_meaning
 from fdx.frameworks.torch_lazy cimport resolve_small
 from fdx.frameworks.torch_storage cimport StorageImpl
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import import_module
 
@@ -215,7 +215,7 @@ cdef class Torch(Framework):
             device.device_id = 0
         exported_view(export, table == NULL).device = device
         if table == NULL:
-            with unobserved():
+            with unobserved() if in_mode() else nullcontext():
                 return import_legacy(export, dtype_at(tensor.layout.row))
         # DLPack does not say who frees after a failure. A second hold shows whether torch did.
         export.holders = 2
