@@ -14,14 +14,13 @@ from setuptools.errors import CCompilerError
 HEADERS = sorted(str(path) for root in ("include", "fdx") for path in Path(root).rglob("*.h"))
 # GCC's inline memset (rep stos) takes longer than all the rest of making a Tensor.
 FLAGS = ["-O2", "-g0", "-fno-builtin-memset", "-fno-plt", "-Wno-unused-function"]
+# A row of fdx/formats/kinds.h that names no function must not build.
+FLAGS_FOR_C = ["-Werror=implicit-function-declaration"]
 # On ARM, compilers fuse a * b + c by default, which would change decoded values.
 FLAGS += ["-ffp-contract=off"]
 FLAGS += ["-include", "fdx/core/whole_increments.h"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
-LOOP_MODULES = {
-    *(f"fdx/core/{name}.pyx" for name in ("booleans", "gather", "subbyte")),
-    "fdx/frameworks/torch_lazy.pyx",
-}
+LOOP_MODULES = {f"fdx/host/{name}.pyx" for name in ("booleans", "gather", "subbyte")}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
 DIRECTIVES = {
     "language_level": 3,
@@ -66,10 +65,17 @@ class BuildWithHeaders(build_py):
 
 def extension(source: Path) -> Extension:
     flags = FLAGS + LOOP_FLAGS * (source.as_posix() in LOOP_MODULES)
+    flags += [] if source.read_text().startswith("# distutils: language = c++") else FLAGS_FOR_C
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        include_dirs=["include", "fdx/core", numpy.get_include()],
+        include_dirs=[
+            "include",
+            "fdx/core",
+            "fdx/formats",
+            "fdx/formats/decode",
+            numpy.get_include(),
+        ],
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),

@@ -10,12 +10,15 @@ from fdx.core.device import Device, DeviceType, as_device
 from fdx.core.dtypes import DType, as_dtype
 from fdx.core.identity import ComputeCapability, DeviceUuid, Extension
 from fdx.core.tensor import Tensor
-from fdx.cuda.devices import DeviceInfo, devices, find_device
-from fdx.exchange.calls import from_dlpack, to_cupy, to_jax, to_like, to_numpy, to_torch
+from fdx.cuda.gpus import DeviceInfo, devices, find_device
+from fdx.exchange.calls import from_dlpack, to, to_cupy, to_jax, to_like, to_numpy, to_torch
 from fdx.exchange.creation import empty, from_pointer
 from fdx.exchange.origins import origin_of
 from fdx.exchange.planning import Plan, plan
 from fdx.exchange.recovery import recover
+from fdx.wiring import connect_layers as _connect_layers
+
+_connect_layers()
 
 __all__ = [
     "Arg",
@@ -48,6 +51,7 @@ __all__ = [
     "recover",
     "share",
     "sharing",
+    "to",
     "to_cupy",
     "to_jax",
     "to_like",
@@ -59,17 +63,17 @@ __all__ = [
 # These load at first use, which keeps `import fdx` quick.
 if TYPE_CHECKING:
     from fdx import conformance, formats, sharing
-    from fdx.conformance.validation import validate
-    from fdx.exchange.headers import get_include
-    from fdx.exchange.signature import Arg, Signature
+    from fdx.conformance.validate.validation import validate
+    from fdx.kernels.headers import get_include
+    from fdx.kernels.signature import Arg, Signature
     from fdx.sharing import share
 else:
     _HOMES = {
-        "Arg": "exchange.signature",
-        "Signature": "exchange.signature",
-        "get_include": "exchange.headers",
+        "Arg": "kernels.signature",
+        "Signature": "kernels.signature",
+        "get_include": "kernels.headers",
         "share": "sharing",
-        "validate": "conformance.validation",
+        "validate": "conformance",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,3 +1,3 @@
-from fdx.cli import main
+from fdx.commands.main import main
 
 raise SystemExit(main())

@@ -15,13 +15,6 @@ from fdx.conformance.samples import installed_places, read_values, same_bits
 ROOT = Path(__file__).parent.parent
 PLACES = installed_places()
 POISON = {"MALLOC_PERTURB_": "85"}  # glibc then overwrites what is freed.
-CONVERTERS = {
-    "numpy": fdx.to_numpy,
-    "torch": fdx.to_torch,
-    "cupy": fdx.to_cupy,
-    "jax": fdx.to_jax,
-    "fdx": fdx.from_dlpack,
-}
 
 
 def places(*names):
@@ -53,9 +46,7 @@ def need_versioned_numpy():
 
 def convert_to(place, array, **keywords):
     name, _, device = place.partition("@")
-    if name != "numpy":
-        keywords["device"] = device or "cpu"
-    return CONVERTERS[name](array, **keywords)
+    return fdx.to(array, name, device=device or "cpu", **keywords)
 
 
 def assert_same(array, expected):

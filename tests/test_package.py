@@ -5,8 +5,8 @@ import json
 import numpy as np
 from support import PLACES, ROOT, run_python, run_script
 
-from fdx.cli import main
-from fdx.conformance import matrix
+from fdx.commands import matrix
+from fdx.commands.main import main
 
 WITHOUT_FRAMEWORKS = "import sys; sys.modules.update(torch=None, jax=None, cupy=None, cuda=None)\n"
 
@@ -23,7 +23,9 @@ def test_import_loads_nothing_optional():
 
 
 def test_matrix_works_with_numpy_alone():
-    output = run_script(WITHOUT_FRAMEWORKS + "from fdx.cli import main; sys.exit(main(['matrix']))")
+    output = run_script(
+        WITHOUT_FRAMEWORKS + "from fdx.commands.main import main; sys.exit(main(['matrix']))"
+    )
     assert "numpy -> fdx" in output and "torch" not in output
     assert output.endswith("0 copied, 0 refused, 0 WRONG")
 

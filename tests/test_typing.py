@@ -1,7 +1,5 @@
 """The stubs match the compiled modules, and tell a user's type checker what comes back."""
 
-from importlib.util import find_spec
-
 import pytest
 from support import ROOT, run_python
 
@@ -10,29 +8,26 @@ pytest.importorskip("mypy")
 # Users see what these define, so their stubs must be whole. Others declare what Python code uses.
 PUBLIC = [
     *(f"fdx.core.{name}" for name in ("dtypes", "tensor")),
-    *(f"fdx.exchange.{name}" for name in ("calls", "creation", "origins", "planning", "signature")),
+    *(f"fdx.exchange.{name}" for name in ("calls", "creation", "origins", "planning")),
+    "fdx.kernels.signature",
 ]
 ALLOWED = r"""
 .*\.(__pyx_capi__|__test__)  # Cython's own.
 fdx\.core\.tensor\.Tensor\.__buffer__  # Python shows this slot as a method from 3.12.
 fdx\.core\.dtypes\.DType\.__init__  # It only raises.
-fdx\.exchange\.signature\.Parameter  # Internal: a Cython class cannot be hidden.
+fdx\.kernels\.signature\.Parameter  # Internal: a Cython class cannot be hidden.
 """
-IMPORTS = {"arrow": "pyarrow", "cupy": "cupy", "jax": "jax", "torch": "torch"}
-IMPORTS["tensorflow"] = "tensorflow"
 
 
-def compiled_modules():
-    """Plain Python modules have no stub to disagree with."""
-    for source in sorted((ROOT / "fdx").rglob("*.pyx")):
-        package = source.parent.name == "frameworks" and IMPORTS.get(source.stem.split("_")[0])
-        if not package or find_spec(package):
-            yield ".".join(source.relative_to(ROOT).with_suffix("").parts)
+def stubbed_modules():
+    """Only the compiled modules that Python code imports have a stub."""
+    for stub in sorted((ROOT / "fdx").rglob("*.pyi")):
+        yield ".".join(stub.relative_to(ROOT).with_suffix("").parts)
 
 
 @pytest.mark.parametrize(
     "arguments",
-    [PUBLIC, [*compiled_modules(), "--ignore-missing-stub"]],
+    [PUBLIC, [*stubbed_modules(), "--ignore-missing-stub"]],
     ids=["public", "internal"],
 )
 def test_the_stubs_match_the_modules(arguments, tmp_path):

@@ -84,7 +84,7 @@ def main() -> int:
     parser.add_argument("--megabytes", type=int, default=2048, help="the limit for one process")
     options = parser.parse_args()
     sys.path += [str(ROOT), str(ROOT / "tests")]  # Last, so that an installed fdx wins.
-    for name in ("ml_dtypes", "fdx.formats", "fdx.sharing", "fdx.conformance.validation"):
+    for name in ("ml_dtypes", "fdx.formats", "fdx.sharing", "fdx.conformance.validate.validation"):
         import_module(name)  # Or each batch would import it again.
     campaigns = [Campaign(name, options) for name in options.target or TARGETS]
     supervisors = [processes.Process(target=campaign.run) for campaign in campaigns]

@@ -1,9 +1,14 @@
-"""What a probe needs from each array library: arrays in, arrays out, and its own functions."""
+"""One adapter for each array library: how to drive it without fdx's conversions.
+
+The capability probes, `fdx check`, `fdx matrix` and the tests all use these.
+"""
 
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.metadata import distributions
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +19,10 @@ from fdx.core.dtypes import as_dtype
 from fdx.errors import UnsupportedDeviceError, UnsupportedDTypeError
 
 
+def _bytes_of(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.array(values, order="C").reshape(-1).view(np.uint8)
+
+
 class InconclusiveError(Exception):
     """The trial says nothing about the operation."""
 
@@ -22,17 +31,21 @@ class Library(ABC):
     """One library on one device. It bypasses fdx's exchange, so answers are the library's own."""
 
     name: ClassVar[str]
-    namespace: ClassVar[str]
+    namespace: ClassVar[str | None] = None
+    """The module with NumPy's functions. Without one, its operations are not probed."""
+    has_read_only: ClassVar[bool] = False
     device_types: ClassVar[tuple[DeviceType, ...]]
     renamed: ClassVar[dict[str, str]] = {}
     """The full paths of functions that are not in `namespace` under NumPy's name."""
     accumulate_matmul: Callable[[Any, Any, Any, int, int], None] | None = None
     """(a, b, out, alpha, beta), if one call does out = alpha * (a @ b) + beta * out."""
+    use_stream: Callable[[int], AbstractContextManager[Any]] | None = None
+    """A context in which the library works on the CUDA stream with this handle."""
 
     def __init__(self, device: Device | None) -> None:
         if device is not None and device.device_type not in self.device_types:
             raise UnsupportedDeviceError(
-                f"{self.name} is not probed on {device}; choose "
+                f"{self.name} does not run on {device}; choose "
                 + " or ".join(kind.name.lower() for kind in self.device_types)
             )
         self.module: Any = importlib.import_module(self.name)
@@ -45,6 +58,10 @@ class Library(ABC):
         if index == CURRENT:
             index = 0 if kind == DeviceType.CPU else self._current_gpu()
         self.device = Device(kind, index)
+
+    @property
+    def version(self) -> str:
+        return str(self.module.__version__)
 
     def _default_device_type(self) -> DeviceType:
         return self.device_types[0]
@@ -72,27 +89,55 @@ class Library(ABC):
         return nullcontext()
 
     @abstractmethod
-    def from_host(self, values: NDArray[Any]) -> Any: ...
+    def from_host(self, values: NDArray[Any]) -> Any:
+        """The values in new, row-major memory. UnsupportedDTypeError if it lacks the dtype."""
 
-    @abstractmethod
-    def to_host(self, array: Any) -> NDArray[Any]: ...
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        """The values by the library's usual call, which may keep their memory and layout."""
+        return self.from_host(values)
+
+    def read_only(self, values: NDArray[Any]) -> Any:
+        """For read-only values, if the library has read-only arrays."""
+        return self.as_it_comes(values)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def fill(self, array: Any, value: float) -> None:
+        array[...] = value
 
     @abstractmethod
     def address(self, array: Any) -> int: ...
+
+    @property
+    def from_dlpack(self) -> Callable[..., Any] | None:
+        return self.function("from_dlpack")
+
+    def own_routes(self, source: "Library") -> dict[str, Callable[[Any], Any]]:
+        """What a user would call, without fdx, to bring an array of `source` here."""
+        importer = self.from_dlpack
+        return {} if importer is None else {f"{self.namespace}.from_dlpack": importer}
+
+    def routes_to_numpy(self) -> dict[str, Callable[[Any], Any]]:
+        return {"numpy.asarray": np.asarray}
 
 
 class NumPy(Library):
     name = namespace = "numpy"
     device_types = (DeviceType.CPU,)
+    has_read_only = True
 
     def from_host(self, values: NDArray[Any]) -> Any:
         return values.copy()
 
-    def to_host(self, array: Any) -> NDArray[Any]:
-        return np.asarray(array)
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        return values
 
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return super().own_routes(source) | source.routes_to_numpy()
 
 
 class Torch(Library):
@@ -121,13 +166,34 @@ class Torch(Library):
     # Both ways go as bytes, since a dtype may lack even a copy kernel.
     def from_host(self, values: NDArray[Any]) -> Any:
         dtype = getattr(self.module, values.dtype.name, None)
-        if dtype is None:
+        if dtype is None or as_dtype(values.dtype).bits < 8:
             raise UnsupportedDTypeError(f"torch has no dtype {values.dtype.name}")
-        return self.module.from_numpy(values.view(np.uint8).copy()).to(str(self.device)).view(dtype)
+        raw = self.module.tensor(_bytes_of(values), device=str(self.device))
+        return raw.view(dtype).reshape(values.shape)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        raw = array.contiguous().view(self.module.uint8).cpu().numpy()
-        return np.asarray(raw.view(as_dtype(array.dtype).numpy))
+        """float4 pairs become single values."""
+        plain = array.detach().resolve_conj().resolve_neg()
+        if plain.itemsize <= 8:
+            plain = plain.view(getattr(self.module, f"int{8 * plain.itemsize}"))
+        bits = plain.cpu().numpy()
+        if array.dtype is getattr(self.module, "float4_e2m1fn_x2", None):
+            nibbles: Any = np.stack([bits & 15, (bits >> 4) & 15], axis=-1)
+            single = as_dtype("float4_e2m1fn").numpy
+            return np.asarray(nibbles.reshape(*bits.shape[:-1], -1).view(single))
+        return np.asarray(bits.view(as_dtype(array.dtype).numpy))
+
+    def use_stream(self, handle: int) -> Any:
+        return self.module.cuda.stream(self.module.cuda.ExternalStream(handle))
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        name = {"numpy": "from_numpy", "cupy": "as_tensor"}.get(source.name, "from_dlpack")
+        return super().own_routes(source) | {f"torch.{name}": getattr(self.module, name)}
+
+    def routes_to_numpy(self) -> dict[str, Callable[[Any], Any]]:
+        if self.device.device_type == DeviceType.CPU:
+            return {"Tensor.numpy": self.module.Tensor.numpy}
+        return {"Tensor.cpu().numpy": lambda tensor: tensor.cpu().numpy()}
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
@@ -160,10 +226,21 @@ class CuPy(Library):
             yield
 
     def from_host(self, values: NDArray[Any]) -> Any:
-        return self.module.asarray(values)
+        return self.module.asarray(_bytes_of(values)).view(values.dtype).reshape(values.shape)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        return np.asarray(array.get())
+        if array.dtype.isbuiltin == 1:
+            return np.asarray(array.get())
+        return np.asarray(array.view(f"u{array.itemsize}").get().view(array.dtype))
+
+    def use_stream(self, handle: int) -> Any:
+        return self.module.cuda.ExternalStream(handle)
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return super().own_routes(source) | {"cupy.asarray": self.module.asarray}
+
+    def routes_to_numpy(self) -> dict[str, Callable[[Any], Any]]:
+        return {"cupy.asnumpy": self.module.asnumpy}
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -176,6 +253,7 @@ class Jax(Library):
     name, namespace = "jax", "jax.numpy"
     device_types = (DeviceType.CPU, DeviceType.CUDA)
     renamed: ClassVar = {"rsqrt": "jax.lax.rsqrt", "erf": "jax.lax.erf"}
+    has_read_only = True
 
     def _default_device_type(self) -> DeviceType:
         return DeviceType.CUDA if self._gpu_count() else DeviceType.CPU
@@ -202,21 +280,99 @@ class Jax(Library):
         ):
             yield
 
-    def from_host(self, values: NDArray[Any]) -> Any:
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
         kind, index = self.device
         device = self.module.local_devices(backend=DeviceType(kind).name.lower())[index]
-        array = self.module.device_put(values, device)
+        return self.module.device_put(values, device)
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        array = self.as_it_comes(values.copy())
         if array.dtype != values.dtype:
             raise UnsupportedDTypeError(
                 f"jax narrows {values.dtype} to {array.dtype} while jax_enable_x64 is off"
             )
-        return array
-
-    def to_host(self, array: Any) -> NDArray[Any]:
-        return np.asarray(array)
+        return array.copy().block_until_ready()
 
     def address(self, array: Any) -> int:
         return int(array.unsafe_buffer_pointer())
 
 
-LIBRARIES: dict[str, type[Library]] = {kind.name: kind for kind in (NumPy, Torch, CuPy, Jax)}
+class PyArrow(Library):
+    name = "pyarrow"
+    device_types = (DeviceType.CPU,)
+    has_read_only = True
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        return self.as_it_comes(values.copy())
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        return (self.module.array if values.ndim == 1 else self.module.Tensor.from_numpy)(values)
+
+    def read_only(self, values: NDArray[Any]) -> Any:
+        return self.module.array(values)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.to_numpy())
+
+    def address(self, array: Any) -> int:
+        return int(self.to_host(array).ctypes.data)
+
+    @property
+    def from_dlpack(self) -> Callable[..., Any] | None:
+        return getattr(self.module.Tensor, "from_dlpack", None)
+
+
+class Fdx(Library):
+    """fdx as the library under test, through its public calls."""
+
+    name = "fdx"
+    device_types = (DeviceType.CPU, DeviceType.CUDA)
+    has_read_only = True
+    _stream: object = None
+
+    @property
+    def version(self) -> str:
+        return next((found.version for found in distributions(name="fdx")), "")
+
+    def _gpu_count(self) -> int:
+        return len(self.module.devices())
+
+    @contextmanager
+    def use_stream(self, handle: int) -> Iterator[None]:
+        self._stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        try:
+            yield
+        finally:
+            self._stream = None
+
+    @property
+    def from_dlpack(self) -> Callable[..., Any]:
+        return lambda producer, **more: self.module.from_dlpack(
+            producer, stream=self._stream, **more
+        )
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        return self.as_it_comes(values.copy())
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        return self.from_dlpack(values, device=self.device)
+
+    def read_only(self, values: NDArray[Any]) -> Any:
+        own = self.as_it_comes(values)
+        return self.module.from_pointer(
+            own.data_ptr, own.shape, own.dtype, device=own.device, owner=own, readonly=True
+        )
+
+    def fill(self, array: Any, value: float) -> None:
+        np.asarray(array).fill(value)
+
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr)
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return {"numpy.from_dlpack": np.from_dlpack} if source.name == "numpy" else {}
+
+
+LIBRARIES: dict[str, type[Library]] = {
+    kind.name: kind for kind in (NumPy, Torch, CuPy, Jax, PyArrow, Fdx)
+}

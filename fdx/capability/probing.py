@@ -68,5 +68,6 @@ _backends: dict[tuple[str, Device], ProbedBackend] = {}
 
 def backend(name: str, device: object = None) -> ProbedBackend:
     """The table of "numpy", "torch", "cupy" or "jax" on a device. Imports that library."""
-    library = look_up("library", name, LIBRARIES)(None if device is None else as_device(device))
+    probed = {key: kind for key, kind in LIBRARIES.items() if kind.namespace}
+    library = look_up("library", name, probed)(None if device is None else as_device(device))
     return _backends.setdefault((name, library.device), ProbedBackend(library))

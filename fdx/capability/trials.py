@@ -10,8 +10,8 @@ from fdx.capability.catalog import output_dtype
 from fdx.capability.entries import BackendId, Capability, Query
 from fdx.capability.levels import SupportLevel
 from fdx.capability.libraries import InconclusiveError, Library
+from fdx.capability.operands import agrees, expected_values, sample_inputs, widen
 from fdx.capability.recipes import Recipe, find_recipe
-from fdx.capability.samples import agrees, expected_values, sample_inputs, widen
 from fdx.core.dtypes import as_dtype
 
 UNSUPPORTED, FALLBACK_COPY, NATIVE = SupportLevel

@@ -1,24 +1,45 @@
 """Arrays of known bits in each framework, made and read back without fdx's converters."""
 
-from importlib import import_module
+from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fdx.core.dtypes import as_dtype
+from fdx.capability.libraries import LIBRARIES, Library
+from fdx.core.device import Device, as_device
+from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES, as_dtype
+from fdx.errors import UnsupportedDeviceError
+from fdx.frameworks.registry import REGISTRY
+
+DTYPES = (*NUMPY_NAMES, "bfloat16", "complex32", *FLOAT8_NAMES, "float4_e2m1fn")
+
+
+@cache
+def library_at(place: str) -> Library:
+    """For a name such as "torch", or "torch@cuda" for its first GPU."""
+    name, _, device = place.partition("@")
+    kind = LIBRARIES[name]
+    return kind(Device(as_device(device).device_type if device else kind.device_types[0], 0))
+
+
+def library_of(array: Any) -> Library:
+    package = type(array).__module__.partition(".")[0]
+    owners = (entry.packages[0] for entry in REGISTRY.values() if package in entry.packages)
+    return library_at(next((name for name in owners if name in LIBRARIES), "numpy"))
 
 
 def installed_places() -> list[str]:
-    """Each installed framework, and with "@cuda" each one that can also use a GPU."""
-    places = ["numpy"]
-    if find_spec("torch"):
-        places += ["torch"] + ["torch@cuda"] * import_module("torch").cuda.is_available()
-    if find_spec("cupy") and import_module("cupy").cuda.is_available():
-        places += ["cupy@cuda"]
-    if find_spec("jax"):
-        places += ["jax"] + ["jax@cuda"] * (import_module("jax").default_backend() == "gpu")
+    """Each installed array framework on the CPU, and with "@cuda" each that can use a GPU."""
+    places = []
+    for name, kind in LIBRARIES.items():
+        for device in kind.device_types if kind.namespace and find_spec(name) else ():
+            place = f"{name}@{device.name.lower()}".removesuffix("@cpu")
+            with suppress(UnsupportedDeviceError):
+                library_at(place)
+                places.append(place)
     return places
 
 
@@ -35,45 +56,14 @@ def sample_values(dtype: str, shape: tuple[int, ...] = (4, 6)) -> NDArray[Any] |
 
 def make_array(place: str, values: NDArray[Any]) -> Any:
     """The values in new memory of that framework, or None if it lacks the dtype."""
-    name, _, device = place.partition("@")
-    module = import_module(name)
-    raw = np.array(values, order="C").reshape(-1).view(np.uint8)
-    if name == "numpy":
-        return raw.view(values.dtype).reshape(values.shape)
-    if name == "cupy":
-        return module.asarray(raw).view(values.dtype).reshape(values.shape)
-    if name == "torch":
-        dtype = getattr(module, values.dtype.name, None)
-        if dtype is None or as_dtype(values.dtype).bits < 8:
-            return None
-        return module.tensor(raw, device=device or "cpu").view(dtype).reshape(values.shape)
     try:
-        array = module.device_put(values.copy(), module.devices(device or "cpu")[0]).copy()
-        array.block_until_ready()
-    except (TypeError, ValueError, RuntimeError):
+        return library_at(place).from_host(values)
+    except (BufferError, TypeError, ValueError, RuntimeError):  # Each refuses in its own way.
         return None
-    return array if array.dtype == values.dtype else None
 
 
 def read_values(array: Any) -> NDArray[Any]:
-    """Any framework's array as a NumPy array. torch's float4 pairs become single values."""
-    library = type(array).__module__.partition(".")[0]
-    if library == "cupy":
-        if array.dtype.isbuiltin == 1:
-            return np.asarray(array.get())
-        return np.asarray(array.view(f"u{array.itemsize}").get().view(array.dtype))
-    if library != "torch":
-        return np.asarray(array)
-    torch = import_module("torch")
-    plain = array.detach().resolve_conj().resolve_neg()
-    if plain.itemsize <= 8:
-        plain = plain.view(getattr(torch, f"int{8 * plain.itemsize}"))
-    bits = plain.cpu().numpy()
-    if array.dtype is getattr(torch, "float4_e2m1fn_x2", None):
-        nibbles: Any = np.stack([bits & 15, (bits >> 4) & 15], axis=-1)
-        single = as_dtype("float4_e2m1fn").numpy
-        return np.asarray(nibbles.reshape(*bits.shape[:-1], -1).view(single))
-    return np.asarray(bits.view(as_dtype(array.dtype).numpy))
+    return library_of(array).to_host(array)
 
 
 def same_bits(found: NDArray[Any], expected: NDArray[Any]) -> bool:
@@ -88,10 +78,4 @@ def same_bits(found: NDArray[Any], expected: NDArray[Any]) -> bool:
 
 def address_of(array: Any) -> int:
     """Where the first element is, by the framework's own account."""
-    if isinstance(array, np.ndarray):
-        return array.ctypes.data
-    if hasattr(array, "unsafe_buffer_pointer"):
-        return int(array.unsafe_buffer_pointer())
-    if hasattr(array, "data_ptr"):
-        return int(array.data_ptr() if callable(array.data_ptr) else array.data_ptr)
-    return int(array.data.ptr)
+    return library_of(array).address(array)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fdx.conformance import ledger, memory, structs
+from fdx.conformance import ledger, structs
+from fdx.conformance.suites import raw_memory
 from fdx.core.dtypes import as_dtype
 
 KEEP: Any = object()
@@ -112,7 +113,7 @@ class NegotiatingProducer:
         **fields: Any,
     ) -> None:
         self.array, self.device = array.copy(), device
-        self.address = memory.place(device, array.tobytes())
+        self.address = raw_memory.place(device, array.tobytes())
         self.requests: list[dict[str, Any]] = []
         self.exports: list[SyntheticProducer] = []
         self.capsules: list[Any] = []
@@ -123,7 +124,7 @@ class NegotiatingProducer:
         """A managed tensor that is not counted among the exports."""
         address, flags = self.address, self._flags
         if copy:
-            address = memory.place(self.device, self.read())
+            address = raw_memory.place(self.device, self.read())
             flags = flags & ~structs.READ_ONLY | structs.IS_COPIED
         if legacy and (flags & ~structs.IS_COPIED or (self._version or ()) > structs.VERSION):
             raise BufferError("a legacy capsule cannot describe this tensor; pass max_version")
@@ -133,7 +134,7 @@ class NegotiatingProducer:
 
     def read(self) -> bytes:
         """The bytes of the shared memory as they are now."""
-        return memory.read(self.device, self.address, self.array.nbytes)
+        return raw_memory.read(self.device, self.address, self.array.nbytes)
 
     def __dlpack__(self, **keywords: Any) -> Any:
         self.requests.append(keywords)

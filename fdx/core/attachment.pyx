@@ -5,9 +5,11 @@ from libc.string cimport memcpy, memset
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXContext, FDXOrigin
 from fdx.abi.dlpack cimport DLDevice
+from fdx.core.later cimport later
 from fdx.core.layout cimport on_gpu
+from fdx.core.request cimport Request
 
-from fdx.core import services
+from fdx.errors import CudaUnavailableError
 
 cdef enum:
     MAX_GPUS = 64
@@ -19,15 +21,28 @@ cdef object records_lock = object()
 cdef class Meaning:
     """What a described tensor's bytes stand for."""
 
+    cdef tuple shape(self):
+        """That of the values, with None for a length that is not yet known."""
+        raise NotImplementedError
+
+    cdef object dtype(self):
+        raise NotImplementedError
+
+    cdef object sidecar(self, object tensor):
+        raise NotImplementedError
+
+    cdef object base(self, object tensor):
+        raise NotImplementedError
+
     cdef object for_blind(self, object tensor):
         """A plain view of the values if there is one, or else a deferred Tensor."""
         raise NotImplementedError
 
-    cdef object compute(self, object tensor, void* request):
+    cdef object compute(self, object tensor, Request* request):
         """The values in new memory: a Tensor, or already the consumer's own array."""
         raise NotImplementedError
 
-    cdef object keep(self, object tensor, void* request):
+    cdef object keep(self, object tensor, Request* request):
         """A described Tensor whose buffers are copied, moved or ordered as requested."""
         raise NotImplementedError
 
@@ -39,6 +54,11 @@ cdef class Meaning:
 
     cdef int check_import(self, object tensor, bint same_base, const FDXContext* context) except -1:
         raise NotImplementedError
+
+
+@cython.final
+cdef class Deferred:
+    """Why an array cannot be shared, and how to get one with the same values."""
 
 
 @cython.final
@@ -67,8 +87,12 @@ cdef FDXOrigin ask_driver(int index) except *:
     cdef FDXOrigin record
     memset(&record, 0, sizeof(record))
     record.struct_bytes = sizeof(record)
-    gpu = services.provider.describe_gpu(index)
-    if gpu is not None:
+    try:
+        gpus = later().visible_gpus()
+    except CudaUnavailableError:
+        return record
+    if index < len(gpus):
+        gpu = gpus[index]
         uuid = bytes(gpu.uuid)
         memcpy(record.uuid, <char*>uuid, sizeof(record.uuid))
         record.flags = FDX_ORIGIN_HAS_UUID | (FDX_ORIGIN_IS_MIG if gpu.uuid.is_mig else 0)

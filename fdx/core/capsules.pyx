@@ -10,8 +10,8 @@ from libc.string cimport strcmp
 from fdx.abi.dlpack cimport (
     DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
 )
-from fdx.core.description cimport describe, same_elements
 from fdx.core.export cimport Export, own_export
+from fdx.core.filling cimport fill_tensor, same_elements
 from fdx.core.immutable cimport is_from_immutable_library
 from fdx.core.layout cimport COPIED, DEFERRED, DESCRIBED, NEWER_MINOR, PADDED, READ_ONLY
 from fdx.core.lifetime cimport new_tensor
@@ -57,7 +57,7 @@ cdef Tensor take_described_capsule(object capsule):
         )
     # From here on the deleter is the Tensor's to call, also if the description is refused.
     tensor.releaser, tensor.resource = delete_legacy if legacy else delete_versioned, managed
-    return describe_managed(tensor, managed, legacy)
+    return fill_from_managed(tensor, managed, legacy)
 
 
 cdef bint is_legacy(Tensor taken) noexcept:
@@ -72,7 +72,7 @@ cdef Tensor peek_capsule(object capsule):
     cdef void* managed
     with cython.critical_section(capsule):
         managed = open_capsule(capsule, &legacy)
-        describe_managed(tensor, managed, legacy)
+        fill_from_managed(tensor, managed, legacy)
     return for_blind(tensor)
 
 
@@ -93,13 +93,13 @@ cdef Tensor take_described_managed(DLManagedTensorVersioned* managed):
         delete_versioned(managed)
         raise
     tensor.releaser, tensor.resource = delete_versioned, managed
-    return describe_managed(tensor, managed, False)
+    return fill_from_managed(tensor, managed, False)
 
 
-cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
+cdef Tensor fill_from_managed(Tensor tensor, void* pointer, bint legacy):
     cdef DLManagedTensor* flagless = <DLManagedTensor*>pointer
     if legacy:
-        describe(tensor, &flagless.dl_tensor, 0)
+        fill_tensor(tensor, &flagless.dl_tensor, 0)
         if is_from_immutable_library(<void*>flagless.deleter):
             tensor.layout.traits |= READ_ONLY
         return restore_context(tensor, own_export(pointer, True))
@@ -112,7 +112,7 @@ cdef Tensor describe_managed(Tensor tensor, void* pointer, bint legacy):
     cdef uint32_t traits = managed.flags & (READ_ONLY | COPIED | PADDED)
     if managed.version.minor > DLPACK_MINOR_VERSION:
         traits |= NEWER_MINOR
-    describe(tensor, &managed.dl_tensor, traits)
+    fill_tensor(tensor, &managed.dl_tensor, traits)
     return restore_context(tensor, own_export(pointer, False))
 
 

@@ -6,9 +6,9 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fdx.core import services
-from fdx.core.identity import UUID_PATTERN
-from fdx.errors import BadArgumentError, ExchangeError
+from fdx.core.identity import UUID_PATTERN, DeviceUuid
+from fdx.core.later import visible_gpus
+from fdx.errors import BadArgumentError, ExchangeError, UnsupportedDeviceError
 
 CURRENT = -1
 """The index of "cuda" without a number: whichever GPU is current."""
@@ -75,7 +75,7 @@ def as_device(value: Any) -> Device:
     if isinstance(value, Device):
         return value
     if isinstance(value, bytes) or (hasattr(value, "uuid") and isinstance(value, tuple)):
-        return services.provider.device_with_uuid(getattr(value, "uuid", value))
+        return gpu_with_uuid(getattr(value, "uuid", value))
     if isinstance(value, tuple | list):
         return _parse_pair(value)
     library = type(value).__module__.partition(".")[0]
@@ -88,10 +88,20 @@ def as_device(value: Any) -> Device:
     return _parse_name(str(value))
 
 
+def gpu_with_uuid(uuid: Any) -> Device:
+    visible = [gpu.uuid for gpu in visible_gpus()]
+    if DeviceUuid(uuid) not in visible:
+        raise UnsupportedDeviceError(
+            f"{DeviceUuid(uuid)} is not visible to this process, which sees "
+            f"{', '.join(map(str, visible)) or 'none'}; check CUDA_VISIBLE_DEVICES"
+        )
+    return Device(DeviceType.CUDA, visible.index(DeviceUuid(uuid)))
+
+
 @lru_cache(maxsize=256)
 def _parse_name(text: str) -> Device:
     if re.fullmatch(UUID_PATTERN, text):
-        return services.provider.device_with_uuid(text)
+        return gpu_with_uuid(text)
     match = re.fullmatch(r"\s*([a-z_]+)\s*(?::\s*(\d{1,9})\s*)?", text.lower())
     if match is None or match[1] not in _TYPES:
         raise BadArgumentError(

@@ -1,14 +1,12 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
-from fdx.abi.dlpack cimport (
-    DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged,
-)
+from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
 
 
 cdef enum:
     MAX_AXES = 64
     INLINE_AXES = 6  # A Tensor holds this many without a second allocation.
-    MODEST_BITS = 27  # INLINE_AXES products of two such numbers, times 16 bytes, fit in 61 bits.
+    SMALL_BITS = 27  # INLINE_AXES products of two such numbers, times 16 bytes, fit in 61 bits.
 
 # What is true of a tensor beyond its DLTensor. The first three equal DLPack's flags.
 cdef enum Trait:
@@ -77,12 +75,14 @@ cdef inline bint same_device(DLDevice a, DLDevice b) noexcept nogil:
     return a.device_type == b.device_type and a.device_id == b.device_id
 
 
-cdef inline bint outline_modest(
+cdef inline bint measure_small(
     void* data, int ndim, const int64_t* shape, const int64_t* strides, int stride_shift,
     int item_shift, int64_t* axes, Layout* out,
 ) noexcept nogil:
-    """Most tensors are too small to have a fault. Then one pass copies the axes and fills `out`.
+    """Copy the axes and fill `out` in one pass, or return False if the full checks are needed.
 
+    It takes at most INLINE_AXES axes, with the count and each extent and stride between 0 and
+    2**SMALL_BITS, at an address below 2**62. Within those limits no sum can overflow.
     An element has 1 << item_shift bytes, and a stride of 1 << stride_shift is one element.
     """
     cdef uint64_t count = 1, reach = 0, bits = 0, ragged = 0, misfit = 0, last, stride
@@ -97,7 +97,7 @@ cdef inline bint outline_modest(
         reach += last * stride
         count *= last + 1
         bits |= last | stride | count
-    if bits >> MODEST_BITS or ragged & ((1 << stride_shift) - 1):
+    if bits >> SMALL_BITS or ragged & ((1 << stride_shift) - 1):
         return False
     out.size, out.low, out.high = count, 0, (reach + 1) << item_shift
     out.traits = SCATTERED if misfit else 0

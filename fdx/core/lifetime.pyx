@@ -42,7 +42,7 @@ cdef tuple NO_ARGUMENTS = ()
 
 
 cdef Tensor new_tensor(object owner):
-    """Attach the owner first and call describe() after, so that a refusal releases it."""
+    """Attach the owner first and call fill_tensor() after, so that a refusal releases it."""
     global spare_count
     cdef Tensor tensor
     if spare_count:
@@ -80,6 +80,8 @@ cdef void free_tensor(PyObject* pointer) noexcept:
         (<Tensor>pointer).owner = None
     if (<Tensor>pointer).ready is not None:
         (<Tensor>pointer).ready = None
+    if (<Tensor>pointer).deferred is not None:
+        (<Tensor>pointer).deferred = None
     if (<Tensor>pointer).producer is not None:
         (<Tensor>pointer).producer = None
     if (<Tensor>pointer).attached is not None:

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor
-from fdx.core.attachment cimport Attachment
+from fdx.core.attachment cimport Attachment, Deferred
 from fdx.core.dtypes cimport element_bits, element_bytes
 from fdx.core.export cimport Export
 from fdx.core.layout cimport BYTE_STRIDES, DESCRIBED, INLINE_AXES, PACKED, Layout
@@ -21,8 +21,8 @@ cdef class Tensor:
     cdef bint releases_directly  # The releaser itself calls release() before it frees an owner.
     # Where the data is ready. None on the host: now. None on a GPU: unknown.
     cdef Stream ready
-    # With DEFERRED, a Deferred. On a device that fdx cannot drive, the array that it came from.
-    cdef object producer
+    cdef Deferred deferred  # Only with DEFERRED.
+    cdef object producer  # On a device that fdx cannot drive, the array that it came from.
     cdef Attachment attached
     cdef int64_t axes[2 * INLINE_AXES]
     cdef object __weakref__

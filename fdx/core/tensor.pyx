@@ -9,16 +9,17 @@ from fdx.core.attachment cimport read_origin
 from fdx.core.buffer_export cimport fill_buffer, release_buffer
 from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
 from fdx.core.export cimport Export, drop_export, export_capsule, new_export
+from fdx.core.later cimport later
 from fdx.core.layout cimport (
     ASKED_FOR_BYTES, BACKS_NDARRAY, COPIED, DEFERRED, DESCRIBED, PADDED, READ_ONLY, axes_tuple,
     is_addressable, on_gpu, on_host,
 )
 
+from math import prod
 from numbers import Number
 
 import numpy as np
 
-from fdx.core import services
 from fdx.core.device import Device, as_device
 from fdx.errors import (
     BadArgumentError, ExchangeError, HiddenMeaningError, UnsupportedDeviceError,
@@ -34,7 +35,7 @@ cdef class Tensor:
     def shape(self):
         """With a sidecar, the shape of the values, and None for a length not yet known."""
         if self.layout.traits & DESCRIBED:
-            return self.attached.meaning.shape
+            return self.attached.meaning.shape()
         return axes_tuple(self.dl.shape, self.dl.ndim)
 
     @property
@@ -49,7 +50,9 @@ cdef class Tensor:
 
     @property
     def size(self):
-        return self.attached.meaning.size if self.layout.traits & DESCRIBED else self.layout.size
+        if not self.layout.traits & DESCRIBED:
+            return self.layout.size
+        return None if None in self.shape else prod(self.shape)
 
     @property
     def nbytes(self):
@@ -59,7 +62,7 @@ cdef class Tensor:
     @property
     def dtype(self):
         if self.layout.traits & DESCRIBED:
-            return self.attached.meaning.dtype
+            return self.attached.meaning.dtype()
         return dtype_of(self.dl.dtype)
 
     @property
@@ -89,16 +92,16 @@ cdef class Tensor:
     @property
     def origin(self):
         """The identity and the capabilities of the device that the memory came from."""
-        return services.provider.origin(self)
+        return later().origin(self)
 
     def with_backend(self, backend):
         """A Tensor for the same memory whose exports carry this operation table."""
-        return services.provider.attach_backend(self, backend)
+        return later().with_backend(self, backend)
 
     @property
     def sidecar(self):
         """The FDX description, or None for a plain tensor."""
-        return self.attached.meaning.view(self) if self.layout.traits & DESCRIBED else None
+        return self.attached.meaning.sidecar(self) if self.layout.traits & DESCRIBED else None
 
     @property
     def base(self):
@@ -112,11 +115,11 @@ cdef class Tensor:
         """
         if self.layout.traits & DESCRIBED:
             return self.attached.meaning.export(self, accept, stream, copy)
-        return services.formats().export_plain(self, accept, stream, copy)
+        return later().export(self, accept, stream, copy)
 
     def decode(self, dtype=None):
         """The values in new memory on the same device, as float32, float16 or bfloat16."""
-        return services.formats().decode(self, dtype)
+        return later().decode(self, dtype)
 
     def bind(self, values=None, /, **named):
         """A Tensor for the same memory, with values for symbols given by name or in a mapping."""
@@ -165,13 +168,13 @@ cdef class Tensor:
         return <uintptr_t><void*>self >> 4
 
     def __reduce_ex__(self, protocol):
-        return services.storage().reduce(self, protocol)
+        return later().reduce(self, protocol)
 
     def __copy__(self):
         return self  # It is an immutable view.
 
     def __deepcopy__(self, _memo):
-        return services.storage().deep_copy(self)
+        return later().deep_copy(self)
 
     def __dlpack_device__(self):
         return <int>self.dl.device.device_type, self.dl.device.device_id
@@ -186,14 +189,15 @@ cdef class Tensor:
             and not self.layout.traits & (DESCRIBED | (READ_ONLY | PADDED if legacy else 0))
         ):
             return export_capsule(export_tensor(self, 0, legacy), legacy)
-        prepared = services.provider.prepare_export(self, legacy, dl_device, copy, stream)
+        prepared = later().prepare_export(self, legacy, dl_device, copy, stream)
         return export_capsule(
             export_tensor(prepared, prepared.layout.traits & COPIED, legacy), legacy
         )
 
     def __array__(self, dtype=None, copy=None):
         """NumPy comes here for what the buffer protocol cannot carry."""
-        return services.provider.to_numpy(self, dtype, copy)
+        array = later().to_numpy(self, copy)
+        return np.asarray(array, dtype, copy=False if copy is False else None)
 
     @property
     def __cuda_array_interface__(self):
@@ -207,7 +211,7 @@ cdef class Tensor:
             "strides": axes_tuple(self.dl.strides, self.dl.ndim, element_bytes(self.dl.dtype)),
             "typestr": dtype.cached_numpy.str,
             "data": (self.data_ptr if self.layout.size else 0, self.readonly),
-            "stream": services.provider.interface_stream(self),
+            "stream": later().interface_stream(self),
         }
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):

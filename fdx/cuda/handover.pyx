@@ -4,7 +4,7 @@ cimport cython
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
-from fdx.core.description cimport view_of
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport LENT, on_gpu
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport ANY_STREAM, Stream, legacy_stream, same_stream, with_writer
@@ -80,11 +80,6 @@ cdef void dismiss_guard(Tensor tensor) noexcept:
     """For a tensor that no user holds, once something else keeps its memory from being reused."""
     if type(tensor.owner) is Guard:
         (<Guard>tensor.owner).stream = None
-
-
-cdef Stream own_stream(Tensor tensor):
-    """Where to work on a GPU tensor when the caller has no preference."""
-    return with_writer(reachable(tensor.ready) or legacy_stream(tensor.dl.device.device_id), None)
 
 
 cdef Tensor hand_over(Tensor tensor, Stream stream):

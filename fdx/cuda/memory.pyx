@@ -3,7 +3,7 @@
 cimport cython
 
 from fdx.core.layout cimport on_gpu
-from fdx.core.stream cimport Stream, handle_here, with_writer
+from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
 from fdx.cuda.driver cimport (
     Gpu, Handle, Scope, api, check, current_gpu, enter, enter_nogil, gpu_at, leave, load_api,
@@ -182,4 +182,4 @@ cdef int allocate_gpu(Tensor blank, Stream stream) except -1:
             leave(&scope)
     blank.dl.data = block.address = address
     blank.owner = block
-    return guard(blank, with_writer(stream, None))
+    return guard(blank, stream)

@@ -1,16 +1,13 @@
 """Keeping what the program does after a copy was queued from reaching that copy."""
 
-from fdx.core.stream cimport (
-    ANY_STREAM, OTHER_CONTEXT, Stream, handle_here, new_stream, same_stream,
-)
+from fdx.core.later cimport later
+from fdx.core.stream cimport ANY_STREAM, OTHER_CONTEXT, Stream, handle_here, new_stream, same_stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport Gpu, Handle, Scope, api, check, enter, gpu_at, leave
 from fdx.cuda.memory cimport DEVICE, memory_kind
 from fdx.cuda.streams cimport (
     CAPTURING, capture_state, capturing_stream, mark, order, reachable, synchronize,
 )
-
-from fdx.core import services
 
 
 cdef bint hold_back_writers(list sources, Stream reader) except -1:
@@ -25,7 +22,7 @@ cdef bint hold_back_writers(list sources, Stream reader) except -1:
     cdef Stream writer
     cdef Scope scope
     cdef bint unknown = False, out_of_reach = False
-    cdef list writers = services.provider.current_streams((<Tensor>sources[0]).dl.device.device_id)
+    cdef list writers = later().current_streams((<Tensor>sources[0]).dl.device.device_id)
     for source in sources:
         writer = source.ready.writer
         if source.layout.size and (writer is OTHER_CONTEXT or memory_kind(source) != DEVICE):

@@ -11,6 +11,7 @@ cdef enum Capture:
 cdef Stream read_stream(object value, int device)
 cdef bint await_other_context(Stream stream, Handle memory_context, int device) except -1
 cdef Stream reachable(Stream stream)
+cdef Stream work_stream(Stream wanted, Stream ready, int device)
 cdef Stream capturing_stream(int device)
 cdef Capture capture_state(Stream stream) noexcept
 cdef Handle mark(Gpu gpu, Stream stream) except 0

@@ -2,8 +2,10 @@
 
 from libc.stdint cimport uintptr_t
 
+from fdx.core.later cimport later
 from fdx.core.stream cimport (
-    LEGACY_STREAM, PER_THREAD_STREAM, Stream, handle_here, new_stream, same_stream,
+    LEGACY_STREAM, PER_THREAD_STREAM, Stream, handle_here, legacy_stream, new_stream, same_stream,
+    with_writer,
 )
 from fdx.cuda.driver cimport (
     CAPTURE_IMPLICIT, Gpu, Handle, Scope, api, check, enter, enter_nogil, gpu_at, have_driver,
@@ -12,7 +14,6 @@ from fdx.cuda.driver cimport (
 
 from operator import index
 
-from fdx.core import services
 from fdx.cuda import bindings
 from fdx.errors import StreamError, type_name
 
@@ -78,10 +79,22 @@ cdef Stream reachable(Stream stream):
     cdef Stream current, found = None
     if stream is None or stream.durable:
         return stream
-    for current in services.provider.current_streams(stream.device):
+    for current in later().current_streams(stream.device):
         if current.handle == stream.handle and (found is None or current.durable):
             found = current
     return found
+
+
+cdef Stream work_stream(Stream wanted, Stream ready, int device):
+    """Where to queue work on a GPU: the one place that decides.
+
+    That is `wanted`, which the caller has just named; else the stream on which the data is `ready`,
+    if its handle is still valid; else the legacy default stream, which can always be used.
+    """
+    cdef Stream stream = wanted if wanted is not None else reachable(ready)
+    if stream is None or stream.device != device or handle_here(stream) != stream.handle:
+        return legacy_stream(device)
+    return with_writer(stream, None)
 
 
 cdef Capture capture_state(Stream stream) noexcept:
@@ -94,7 +107,7 @@ cdef Capture capture_state(Stream stream) noexcept:
 
 cdef Stream capturing_stream(int device):
     """A framework's current stream that is capturing. A context-wide call would break it."""
-    for stream in services.provider.current_streams(device):
+    for stream in later().current_streams(device):
         if capture_state(stream) == CAPTURING:
             return stream
     return None
@@ -124,34 +137,34 @@ cdef bint order(Stream before, Stream after, int device) except -1:
     """
     cdef Gpu source = gpu_at(device), target = gpu_at(after.device)
     cdef Scope outer, inner
-    cdef Capture earlier, later
+    cdef Capture before_state, after_state
     cdef Handle event
     enter(target, &outer)
     try:
-        later = capture_state(after)
+        after_state = capture_state(after)
         enter(source, &inner)
         try:
             before = reachable(before) or capturing_stream(device)
-            earlier = NOT_CAPTURING if before is None else capture_state(before)
-            if earlier == BESIDE_CAPTURE or before is not None and same_stream(before, after):
-                return later == CAPTURING
-            if earlier == NOT_CAPTURING and later != NOT_CAPTURING:
+            before_state = NOT_CAPTURING if before is None else capture_state(before)
+            if before_state == BESIDE_CAPTURE or before is not None and same_stream(before, after):
+                return after_state == CAPTURING
+            if before_state == NOT_CAPTURING and after_state != NOT_CAPTURING:
                 # A graph cannot wait for work outside it. It runs later, so the host waits now.
                 if before is not None:
                     synchronize(handle_here(before))
-                return later == CAPTURING
+                return after_state == CAPTURING
             event = mark(source, before)
         finally:
             leave(&inner)
         try:
-            if earlier == CAPTURING and after.handle == LEGACY_STREAM:
-                if later == NOT_CAPTURING:
+            if before_state == CAPTURING and after.handle == LEGACY_STREAM:
+                if after_state == NOT_CAPTURING:
                     arm_tripwire(target, event)
                 return False
             check(api.wait_event(handle_here(after), event, 0), "order two streams")
         finally:
             source.spare_events.append(event)
-        return earlier == CAPTURING
+        return before_state == CAPTURING
     finally:
         leave(&outer)
 

@@ -9,16 +9,16 @@ cimport cython
 from libc.stdint cimport int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from fdx.core.gather cimport Gather, gather_bytes, plan_gather, tile_axis
-from fdx.core.host cimport copy_on_host
 from fdx.core.layout cimport SWAPPED, is_dense, on_gpu
 from fdx.core.portable cimport fetch_add
 from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
-from fdx.core.workers cimport run_shared
 from fdx.cuda.driver cimport Gpu, Handle, Scope, api, check, enter, gpu_at, leave, take_event
 from fdx.cuda.memory cimport PINNED, memory_kind
 from fdx.cuda.streams cimport refuse_in_capture, wait_on_host
+from fdx.host.copies cimport copy_on_host
+from fdx.host.gather cimport Gather, gather_bytes, plan_gather, tile_axis
+from fdx.host.workers cimport run_shared
 
 from time import sleep
 

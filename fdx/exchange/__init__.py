@@ -1,5 +1,1 @@
-"""Dispatch by type, the plan, and the public calls."""
-
-from fdx.exchange.services import connect
-
-connect()
+"""The route, one conversion, and the public calls."""

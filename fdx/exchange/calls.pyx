@@ -1,10 +1,11 @@
 """The public conversions."""
 
+from fdx.core.request cimport Request
 from fdx.exchange.convert cimport convert, read_stream_argument, start_request
-from fdx.exchange.dispatch cimport load_framework
-from fdx.exchange.tables cimport framework_like
-from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.base cimport Framework
+from fdx.frameworks.dispatch cimport load_framework, target_named
 from fdx.frameworks.numpy cimport copy_small
+from fdx.frameworks.table_library cimport framework_like
 
 import numpy as np
 
@@ -73,6 +74,15 @@ def to_jax(x, /, *, copy=None, device=None):
     if jax is None:
         jax = load_framework("jax")
     start_request(&request, jax, copy, device)
+    return convert(x, &request)
+
+
+def to(x, target, /, *, copy=None, device=None, bint allow_readonly=False):
+    """The values of `x` in a library, given by its name or its module."""
+    cdef Request request
+    cdef Framework framework = target_named(target)
+    start_request(&request, framework, copy, device)
+    request.allow_readonly, request.keep_meaning = allow_readonly, framework is native
     return convert(x, &request)
 
 

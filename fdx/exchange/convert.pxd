@@ -1,7 +1,8 @@
 from cpython.ref cimport PyObject
 
+from fdx.core.request cimport IF_NEEDED, NO_DEVICE, Request
 from fdx.core.tensor cimport read_device
-from fdx.frameworks.base cimport IF_NEEDED, NO_DEVICE, Framework, Reader, Request
+from fdx.frameworks.base cimport Framework, Reader
 
 
 cdef int read_copy_mode(object copy, Request* request) except -1

@@ -4,22 +4,22 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport kDLCPU
+from fdx.core.attachment cimport Deferred
 from fdx.core.capsules cimport take_described_capsule
-from fdx.core.description cimport view_of
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
     COPIED, DEFERRED, DESCRIBED, HANDED, READ_ONLY, is_addressable, on_gpu, on_host,
 )
+from fdx.core.request cimport ALWAYS, IF_NEEDED, NEVER, NO_DEVICE, Request
 from fdx.core.stream cimport Stream
-from fdx.core.subbyte cimport paired_view
 from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.handover cimport hand_over, hand_to_host
 from fdx.exchange.copying cimport deliver_copy
-from fdx.exchange.dispatch cimport reader_for
-from fdx.exchange.route cimport Route, choose_route
-from fdx.frameworks.base cimport (
-    ALWAYS, IF_NEEDED, NEVER, NO_DEVICE, Deferred, Framework, Reader, Request, requested_stream,
-)
+from fdx.exchange.route cimport ASKED, Route, choose_route
+from fdx.frameworks.base cimport Framework, Reader, requested_stream
+from fdx.frameworks.dispatch cimport reader_for
 from fdx.frameworks.dlpack cimport copy_through_producer
+from fdx.host.subbyte cimport paired_view
 
 import numpy as np
 
@@ -100,7 +100,7 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
             "streams; pass None"
         )
     if route.causes & DEFERRED:
-        return deliver_computed(<Deferred>tensor.producer, request, route)
+        return deliver_computed(tensor.deferred, request, route)
     if not is_addressable(tensor.dl.device):
         if route.causes:
             tensor = copy_through_producer(tensor, request, route.device)
@@ -124,13 +124,16 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
 
 
 cdef object deliver_computed(Deferred deferred, Request* request, Route* route):
-    cdef Request routed = request[0]
-    if deferred.described is None:
+    if deferred.described is None:  # Its library makes an array of any layout, so that is routed.
         array = deferred.compute()
         return deliver_made(reader_for(array).read(array, request), request, route)
+    cdef Request routed = request[0]
     routed.device = route.device
-    array = deferred.described.attached.meaning.compute(deferred.described, &routed)
-    return deliver_made(array, request, route) if type(array) is Tensor else array
+    array = (<Tensor>deferred.described).attached.meaning.compute(deferred.described, &routed)
+    if type(array) is not Tensor:
+        return array
+    route.causes &= ~(DEFERRED | ASKED)  # The route was chosen for the layout that it now has.
+    return deliver_with_care(array, request, route)
 
 
 cdef object deliver_made(Tensor made, Request* request, Route* route):

@@ -1,23 +1,25 @@
 """Carrying out a route that copies."""
 
 from fdx.abi.dlpack cimport DLDevice, kDLBool, kDLCPU, kDLCUDA
-from fdx.core.booleans cimport has_odd_booleans, tidy_booleans
-from fdx.core.description cimport view_of
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, has_row
-from fdx.core.gather cimport Gather, gather_all, plan_gather
-from fdx.core.host cimport allocate_host, blank_like, byte_range, copy_on_host, in_row_order
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport PACKED, PADDED, READ_ONLY, SCATTERED, SWAPPED, is_dense, on_gpu
-from fdx.core.stream cimport Stream, legacy_stream, same_stream
-from fdx.core.subbyte cimport pack, paired_view, unpack
+from fdx.core.request cimport Request
+from fdx.core.stream cimport Stream, same_stream
 from fdx.core.tensor cimport Tensor
-from fdx.cuda.gather cimport copy_on_gpu
+from fdx.core.views cimport blank_like, byte_range, in_row_order
+from fdx.cuda.device_copy cimport copy_on_gpu
 from fdx.cuda.handover cimport dismiss_guard, hand_over, hand_to_host, own_stream
 from fdx.cuda.memory cimport allocate_gpu
 from fdx.cuda.snapshots cimport hold_back_writers
-from fdx.cuda.streams cimport reachable
+from fdx.cuda.streams cimport reachable, work_stream
 from fdx.cuda.transfer cimport transfer
 from fdx.exchange.route cimport CONSUMER_COPIES, REPACK, Route
-from fdx.frameworks.base cimport Accepts, Framework, Request, requested_stream
+from fdx.frameworks.base cimport Accepts, Framework, allocate_for, requested_stream
+from fdx.host.booleans cimport has_odd_booleans, tidy_booleans
+from fdx.host.copies cimport allocate_host, copy_on_host
+from fdx.host.gather cimport Gather, gather_all, plan_gather
+from fdx.host.subbyte cimport pack, paired_view, unpack
 
 cdef DLDevice HOST = DLDevice(kDLCPU, 0)
 
@@ -135,22 +137,18 @@ cdef object copy_to_gpu(Tensor source, Request* request, int index, bint tidy):
     cdef DLDevice device = DLDevice(kDLCUDA, index)
     cdef bint from_gpu = on_gpu(source.dl.device)
     cdef bint local = from_gpu and source.dl.device.device_id == index
-    cdef Stream wanted = requested_stream(request, index), stream = wanted
-    cdef Tensor copy, handed
+    cdef Stream wanted = requested_stream(request, index), ready = source.ready if local else None
     # JAX lends no allocator, so its copy can go on the source's stream, which then waits for none.
-    if wanted is None or consumer.accepts.constant and local and reachable(source.ready):
-        stream = own_stream(source) if local else legacy_stream(index)
+    cdef bint stays = consumer.accepts.constant and reachable(ready) is not None
+    cdef Stream stream = work_stream(None if stays else wanted, ready, index)
+    cdef Tensor copy, handed
     if from_gpu and not local and (tidy or not is_dense(&source.dl, &source.layout)):
         copy = blank_on_gpu(source, own_stream(source))
         snapshot(copy, source, copy.ready, tidy, request.source_is_ours)
         source = copy
 
     copy = blank_like(source, device)
-    array = consumer.allocate(copy)
-    if array is None:
-        allocate_gpu(copy, stream)
-    else:
-        copy.owner = array
+    array = allocate_for(consumer, copy, stream)
     if from_gpu:
         snapshot(copy, source, stream, tidy, request.source_is_ours)
     else:

@@ -3,19 +3,19 @@
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
-from fdx.core.description cimport describe
-from fdx.core.dtypes cimport as_dtype, has_row
-from fdx.core.host cimport allocate_host
-from fdx.core.layout cimport HANDED, MAX_AXES, PADDED, READ_ONLY, on_gpu, read_axes
+from fdx.core.dtypes cimport as_dtype
+from fdx.core.filling cimport fill_tensor, read_geometry
+from fdx.core.layout cimport HANDED, MAX_AXES, PADDED, READ_ONLY, on_gpu
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.stream cimport Stream, legacy_stream, with_writer
+from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, device_object, read_device
 from fdx.cuda.driver cimport current_gpu, have_driver
-from fdx.cuda.memory cimport MemoryKind, allocate_gpu, locate
-from fdx.cuda.streams cimport reachable
-from fdx.exchange.dispatch cimport load_framework
-from fdx.exchange.tables cimport allocate_through_table, framework_like
-from fdx.frameworks.base cimport Framework
+from fdx.cuda.memory cimport MemoryKind, locate
+from fdx.cuda.streams cimport work_stream
+from fdx.frameworks.base cimport Framework, allocate_for
+from fdx.frameworks.dispatch cimport load_framework
+from fdx.frameworks.table_library cimport allocate_through_table, framework_like
+from fdx.host.copies cimport allocate_host
 
 from operator import index
 
@@ -24,21 +24,15 @@ from fdx.errors import BadArgumentError, UnsupportedDeviceError
 cdef Framework native = load_framework("fdx")
 
 
-cdef Tensor outline(
+cdef Tensor tensor_at(
     object owner, void* data, object shape, object dtype, object strides, DLDevice device,
     int traits,
 ):
-    cdef int64_t extents[MAX_AXES]
-    cdef int64_t steps[MAX_AXES]
-    cdef DLTensor view = DLTensor(
-        data, device, read_axes(shape, "shape", extents), as_dtype(dtype).dl, &extents[0], NULL, 0
-    )
-    if strides is not None:
-        if read_axes(strides, "strides", steps) != view.ndim:
-            raise BadArgumentError(f"strides is {strides}: shape {shape} needs one for each axis")
-        view.strides = steps
+    cdef int64_t axes[2 * MAX_AXES]
+    cdef DLTensor view = DLTensor(data, device, 0, as_dtype(dtype).dl, NULL, NULL, 0)
+    read_geometry(shape, strides, &view, axes)
     cdef Tensor tensor = new_tensor(owner)
-    describe(tensor, &view, traits if view.dtype.lanes == 1 else traits & ~PADDED)
+    fill_tensor(tensor, &view, traits if view.dtype.lanes == 1 else traits & ~PADDED)
     return tensor
 
 
@@ -56,7 +50,7 @@ cdef Tensor allocate(object shape, object dtype, object device, object like, int
     if place.device_id < 0:
         place.device_id = framework.current_gpu()
 
-    cdef Tensor blank = outline(None, &place, shape, dtype, None, place, traits)
+    cdef Tensor blank = tensor_at(None, &place, shape, dtype, None, place, traits)
     blank.dl.data = NULL
     if place.device_type == kDLCUDA:
         blank.ready = stream_like(like, framework, place.device_id)
@@ -64,24 +58,18 @@ cdef Tensor allocate(object shape, object dtype, object device, object like, int
         return blank
     if place.device_type == kDLCPU:
         allocate_host(blank)
-        return blank
-    if has_row(framework.accepts.dtypes, blank.layout.row):
-        blank.owner = framework.allocate(blank)
-    if blank.owner is None:
-        allocate_gpu(blank, blank.ready)
+    else:
+        allocate_for(framework, blank, blank.ready)
     return blank
 
 
 cdef Stream stream_like(object like, Framework framework, int device):
     """The stream that a kernel gets for `like`, so that its output needs no ordering."""
-    cdef Stream stream = None
     if type(like) is Tensor:
-        stream = reachable((<Tensor>like).ready)
-    elif framework.name != "jax":  # Its stream is for imports. Its arrays arrive on the legacy one.
-        stream = framework.current_stream(device)
-    if stream is None or stream.device != device:
-        return legacy_stream(device)
-    return with_writer(stream, None)
+        return work_stream(None, (<Tensor>like).ready, device)
+    # A constant library's stream is for imports. Its arrays reach a kernel on the legacy one.
+    current = None if framework.accepts.constant else framework.current_stream(device)
+    return work_stream(current, None, device)
 
 
 def empty(shape, dtype, *, device=None, like=None):
@@ -108,6 +96,6 @@ def from_pointer(ptr, shape, dtype, *, strides=None, device=None, owner, bint re
         place.device_id = 0
         if have_driver():
             place.device_id = locate(data, &kind) if data != NULL else current_gpu()
-    return outline(
+    return tensor_at(
         owner, data, shape, dtype, strides, place, PADDED | (READ_ONLY if readonly else 0)
     )

@@ -1,5 +1,4 @@
-from fdx.abi.context cimport FDXOrigin
-from fdx.core.attachment cimport Attachment
+from fdx.core.tensor cimport Tensor
 
 
-cdef object origin_object(const FDXOrigin* record, Attachment attached)
+cdef object origin_of_tensor(Tensor tensor)

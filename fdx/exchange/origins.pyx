@@ -2,7 +2,7 @@
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG, FDXOrigin
 from fdx.abi.dlpack cimport DLPACK_MAJOR_VERSION, DLManagedTensorVersioned
-from fdx.core.attachment cimport Attachment
+from fdx.core.attachment cimport Attachment, read_origin
 from fdx.core.capsules cimport open_capsule
 from fdx.core.export cimport Export, own_export
 from fdx.core.tensor cimport Tensor, device_object
@@ -20,6 +20,12 @@ cdef object origin_object(const FDXOrigin* record, Attachment attached):
         device_object(record.device), uuid, compute, Extension(record.extensions),
         None if attached is None else attached.backend,
     )
+
+
+cdef object origin_of_tensor(Tensor tensor):
+    cdef FDXOrigin record
+    read_origin(tensor.attached, tensor.dl.device, &record)
+    return origin_object(&record, tensor.attached)
 
 
 def origin_of(capsule, /):

@@ -1,11 +1,12 @@
 """What a conversion would do, without doing it."""
 
 from fdx.core.layout cimport COPIED, on_gpu
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
 from fdx.exchange.convert cimport is_already_there, start_request
-from fdx.exchange.dispatch cimport load_framework, reader_for
 from fdx.exchange.route cimport Route, choose_route, explain_route
-from fdx.frameworks.base cimport Framework, Reader, Request
+from fdx.frameworks.base cimport Framework, Reader
+from fdx.frameworks.dispatch cimport reader_for, target_named
 
 from collections import namedtuple
 
@@ -21,7 +22,7 @@ def plan(x, target, /, *, copy=None, device=None, bint allow_readonly=False):
     cdef Request request
     cdef Route route
     cdef Tensor tensor
-    cdef Framework consumer = load_framework(str(getattr(target, "__name__", target)))
+    cdef Framework consumer = target_named(target)
     cdef Reader reader = reader_for(x)
     start_request(&request, consumer, copy, device)
     request.allow_readonly, request.dry_run = allow_readonly, True

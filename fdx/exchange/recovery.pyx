@@ -7,20 +7,23 @@ cimport cython
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport uintptr_t
 
-from fdx.core.attachment cimport Attachment
-from fdx.core.description cimport same_elements, view_of
+from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND
+from fdx.core.attachment cimport Attachment, amend
+from fdx.core.filling cimport same_elements, view_of
 from fdx.core.layout cimport DEFERRED, LISTED
+from fdx.core.request cimport Request
 from fdx.core.stream cimport same_stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
 from fdx.cuda.streams cimport order
 from fdx.exchange.convert cimport start_request
-from fdx.exchange.dispatch cimport load_framework, reader_for
-from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.base cimport Framework
+from fdx.frameworks.dispatch cimport load_framework, reader_for
 
 from functools import partial
 
-from fdx.errors import ExchangeError, NotAnArrayError
+from fdx import capability
+from fdx.errors import BadArgumentError, ExchangeError, NotAnArrayError, type_name
 
 cdef Framework native = load_framework("fdx")
 # From an address to a weak reference, or rarely a tuple of them: each hop is a cache miss.
@@ -41,6 +44,17 @@ cdef Tensor attach(Tensor tensor, Attachment attached):
         with cython.critical_section(lock):
             relist(address, listed_at(address) + added)
     return result
+
+
+cdef Tensor attach_backend(Tensor tensor, object backend):
+    if not isinstance(backend, capability.Backend):
+        raise BadArgumentError(
+            f"backend is a {type_name(backend)}; it must be an fdx.capability.Backend"
+        )
+    cdef Attachment attached = amend(tensor.attached, tensor.dl.device)
+    attached.backend = backend
+    attached.origin.flags |= FDX_ORIGIN_HAS_BACKEND
+    return attach(tensor, attached)
 
 
 cdef inline tuple listed_at(object address):

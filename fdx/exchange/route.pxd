@@ -1,8 +1,8 @@
 from libc.stdint cimport uint32_t
 
 from fdx.abi.dlpack cimport DLDevice
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Request
 
 
 # Reasons to copy. The lower bits are the traits that the consumer does not accept.

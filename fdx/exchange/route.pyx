@@ -3,18 +3,17 @@
 from libc.stdint cimport uint32_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, kDLBool, kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
-from fdx.core.booleans cimport has_odd_booleans
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, element_bytes, has_row
 from fdx.core.layout cimport (
     BYTE_STRIDES, COPIED, DEFERRED, HANDED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, SCATTERED,
     SWAPPED, is_addressable, is_dense, on_gpu, on_host, same_device,
 )
-from fdx.core.subbyte cimport paired_view
+from fdx.core.request cimport ALWAYS, NEVER, NO_DEVICE, Request
 from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.memory cimport MANAGED, PINNED, MemoryKind, host_can_share_managed, memory_kind
-from fdx.frameworks.base cimport (
-    ALWAYS, NEVER, NO_DEVICE, Accepts, Deferred, Framework, Request,
-)
+from fdx.frameworks.base cimport Accepts, Framework
+from fdx.host.booleans cimport has_odd_booleans
+from fdx.host.subbyte cimport paired_view
 
 from fdx.errors import CopyRequiredError, UnsupportedDeviceError, UnsupportedDTypeError
 
@@ -47,8 +46,8 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
     if tensor.layout.size and not tensor.layout.traits & DEFERRED:
         if <uintptr_t>tensor.dl.data & (alignment(tensor, accepts, route.device) - 1):
             route.causes |= UNALIGNED
-        if accepts.constant:
-            route_to_constant(tensor, request, route)
+    if accepts.constant and tensor.layout.size:
+        route_to_constant(tensor, request, route)
 
     if route.causes and request.copy == NEVER:
         raise CopyRequiredError(
@@ -60,16 +59,18 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
 
 cdef int route_to_constant(Tensor tensor, Request* request, Route* route) except -1:
     cdef uint32_t traits = tensor.layout.traits
-    cdef bint is_ours = traits & (COPIED | HANDED), is_on_host = on_host(tensor.dl.device)
+    cdef bint is_ours = traits & (COPIED | HANDED | DEFERRED)
+    cdef bint is_on_host = on_host(tensor.dl.device)
     if request.copy != NEVER:
         # On a GPU, a donation overwrites the memory. On the CPU, JAX leaves an import alone.
         if not (is_on_host and not on_gpu(route.device) if traits & READ_ONLY else is_ours):
             route.causes |= MAY_CHANGE
         if traits & SCATTERED and not route.causes & GAPS:
             route.causes |= TRANSPOSED  # jax.device_put scrambles these in JAX 0.10 and 0.11.0.
-    if not route.causes and tensor.dl.dtype.code == kDLBool and is_on_host:
-        if has_odd_booleans(tensor):
-            route.causes |= ODD_BOOLEANS
+    if tensor.dl.dtype.code == kDLBool and (
+        traits & DEFERRED or not route.causes and is_on_host and has_odd_booleans(tensor)
+    ):
+        route.causes |= ODD_BOOLEANS
     return 0
 
 
@@ -177,7 +178,7 @@ cdef str explain_route(Tensor tensor, Request* request, Route* route):
     if not route.causes:
         return f"{name} can use this memory as it is"
     if route.causes & DEFERRED:
-        return (<Deferred>tensor.producer).reason
+        return tensor.deferred.reason
     reasons = (
         (ASKED, "copy=True asks for new memory"),
         (MOVE, f"the data must move from {tensor.device} to {device_object(route.device)}"),

@@ -1,16 +1,16 @@
 """FDX descriptions: quantized, packed, symbolic, paged and bundled tensors with their meaning."""
 
 from fdx.formats import codes, errors
-from fdx.formats.bundles import Slot, bundle
 from fdx.formats.codes import Flag, Token
+from fdx.formats.describe.bundles import Slot, bundle
+from fdx.formats.describe.dynamic import Extent, bind, check_block_table, paged, symbolic
+from fdx.formats.describe.hints import annotate
+from fdx.formats.describe.quantized import affine, block_affine, ggml, mx, nf4, packed
+from fdx.formats.describe.sources import wrap
 from fdx.formats.described import rebuild
-from fdx.formats.dynamic import Extent, bind, check_block_table, paged, symbolic
 from fdx.formats.errors import ValidationError
-from fdx.formats.hints import annotate
-from fdx.formats.quantized import affine, block_affine, ggml, mx, nf4, packed
-from fdx.formats.rechecks import findings
 from fdx.formats.sidecar import Sidecar
-from fdx.formats.sources import wrap
+from fdx.formats.validate.rechecks import findings
 
 __all__ = [
     "Extent",

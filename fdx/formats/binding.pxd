@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint32_t
 from fdx.abi.sidecar cimport FDXExtent, FDXLogical, FDXSidecar, FDXSymBinding, FDXSymEnv
 from fdx.core.attachment cimport Meaning
 from fdx.core.dtypes cimport DType
-from fdx.formats.decoding cimport Decoder, Pages
+from fdx.formats.decode.decoding cimport Decoder, Pages
 
 
 cdef enum:

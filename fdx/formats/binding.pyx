@@ -8,11 +8,10 @@ from fdx.abi.sidecar cimport (
     FDX_EXTENT_RANGE, FDX_FLAG_IS_BUNDLE, FDXExtent, FDXSymBinding, FDXSymEnv,
 )
 from fdx.core.attachment cimport Meaning, amend
-from fdx.core.description cimport view_of
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport COPIED, axes_tuple
 from fdx.core.tensor cimport Tensor
 
-from math import prod
 from operator import index
 
 from fdx.errors import BadArgumentError, HiddenMeaningError, MalformedTensorError, type_name
@@ -33,18 +32,11 @@ cdef class Format:
 cdef class Binding(Meaning):
     """A Format, with values for some of its symbols."""
 
-    @property
-    def shape(self):
+    cdef tuple shape(self):
         shape = axes_tuple(self.lengths, self.format.ndim)
-        return tuple(None if n == UNKNOWN else n for n in shape) if UNKNOWN in shape else shape
+        return tuple(map(known_length, shape)) if UNKNOWN in shape else shape
 
-    @property
-    def size(self):
-        shape = self.shape
-        return None if None in shape else prod(shape)
-
-    @property
-    def dtype(self):
+    cdef object dtype(self):
         return self.format.dtype
 
     cdef int require_values(self) except -1:
@@ -116,6 +108,10 @@ cdef class Binding(Meaning):
             self.count += 1
         self.values[at] = binding
         return 0
+
+
+def known_length(length):
+    return None if length == UNKNOWN else length
 
 
 cdef inline const FDXSymBinding* find_value(const FDXSymEnv* symbols, uint32_t symbol) noexcept:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from fdx.core.dtypes import FLOAT8_NAMES, INTEGER_NAMES, DType, as_dtype
 from fdx.errors import BadArgumentError
+from fdx.formats import kind_table
 
 T = TypeVar("T")
 
@@ -16,7 +17,7 @@ SYM_NONE = BUFFER_INLINE = BLOCK_UNMAPPED = 0xFFFFFFFF
 BUFFER_NONE = 0xFFFFFFFE
 SEQ_AXIS_NONE = 0xFF
 ALIGNMENT = 256
-MAX_AXES = 6
+SIDECAR_AXES = 6
 TRANSPOSED = 1
 
 
@@ -53,22 +54,7 @@ class Family(IntEnum):
     NONE = NONE16
 
 
-class Ggml(IntEnum):
-    F32 = 0
-    F16 = 1
-    Q4_0 = 2
-    Q4_1 = 3
-    Q5_0 = 6
-    Q5_1 = 7
-    Q8_0 = 8
-    Q8_1 = 9
-    Q2_K = 10
-    Q3_K = 11
-    Q4_K = 12
-    Q5_K = 13
-    Q6_K = 14
-    Q8_K = 15
-    BF16 = 30
+Ggml: Any = IntEnum("Ggml", kind_table.GGML_TYPES)  # type: ignore[misc]
 
 
 class Element(IntEnum):
@@ -163,13 +149,7 @@ class Storage(IntEnum):
     TRANSIENT = 2
 
 
-# Elements and bytes of one block.
-GGML_BLOCKS: dict[int, tuple[int, int]] = {
-    Ggml.F32: (1, 4), Ggml.F16: (1, 2), Ggml.BF16: (1, 2),
-    Ggml.Q4_0: (32, 18), Ggml.Q4_1: (32, 20), Ggml.Q5_0: (32, 22), Ggml.Q5_1: (32, 24),
-    Ggml.Q8_0: (32, 34), Ggml.Q8_1: (32, 36), Ggml.Q2_K: (256, 84), Ggml.Q3_K: (256, 110),
-    Ggml.Q4_K: (256, 144), Ggml.Q5_K: (256, 176), Ggml.Q6_K: (256, 210), Ggml.Q8_K: (256, 292),
-}  # fmt: skip
+GGML_BLOCKS = {Ggml(code): block for code, block in kind_table.GGML_BLOCKS.items()}
 
 NF4 = (
     -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453,

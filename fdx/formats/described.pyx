@@ -1,7 +1,7 @@
 """A described Tensor: how it is put together, and what each kind of consumer sees of it."""
 
 cimport cython
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.string cimport memcpy
 
 from fdx.abi.context cimport FDXContext
@@ -11,35 +11,40 @@ from fdx.abi.sidecar cimport (
     FDX_LOGICAL_TRANSPOSED, FDXExtent, FDXLogical, FDXSidecar,
 )
 from fdx.core.attachment cimport Attachment, amend
-from fdx.core.description cimport view_of
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport COPIED, DESCRIBED, READ_ONLY, on_gpu, same_device
+from fdx.core.request cimport ALWAYS, NO_DEVICE, Request
 from fdx.core.tensor cimport Tensor
+from fdx.core.views cimport sub_view
 from fdx.exchange.convert cimport convert
 from fdx.exchange.recovery cimport attach
+from fdx.formats.aware_export cimport export_described
 from fdx.formats.binding cimport AXES, UNKNOWN, Binding, Format
-from fdx.formats.decoding cimport Decoder, Pages
-from fdx.formats.exports cimport export_described
-from fdx.formats.rechecks cimport check_unchanged
-from fdx.formats.values cimport result_device, values_of
-from fdx.formats.views cimport sub_view
-from fdx.frameworks.base cimport ALWAYS, NO_DEVICE, Deferred, Request, defer
+from fdx.formats.decode.decoding cimport Decoder, Pages
+from fdx.formats.decode.values cimport result_device, swap_last_strides, values_of
+from fdx.formats.validate.rechecks cimport check_unchanged
+from fdx.frameworks.base cimport defer
 
 from ctypes import addressof
 
-from fdx.formats import placement
-from fdx.formats.assembly import Assembly
+from fdx.formats.describe import placement
+from fdx.formats.describe.assembly import Assembly
 from fdx.formats.errors import BufferRefOutOfRange, Misaligned
-from fdx.formats.plans import plan_decode
+from fdx.formats.decode.plans import plan_decode
 from fdx.formats.sidecar import Sidecar
 
 
 @cython.final
 cdef class Described(Binding):
-    def view(self, Tensor tensor):
-        values = {self.values[i].sym_id: self.values[i].value for i in range(self.count)}
+    cdef object sidecar(self, object tensor):
+        cdef uint32_t i
+        values = {}
+        for i in range(self.count):
+            values[self.values[i].sym_id] = self.values[i].value
         return Sidecar(self.format.assembly, tuple(buffers_now(self.format, tensor)), values)
 
-    def base(self, Tensor tensor):
+    cdef object base(self, object described):
+        cdef Tensor tensor = <Tensor>described
         # The stand-in is listed for as long as somebody holds the base, and no longer.
         return without_meaning(view_of(attach(tensor, tensor.attached)), tensor)
 
@@ -52,7 +57,7 @@ cdef class Described(Binding):
         memcpy(shape, self.lengths, sizeof(shape))
         view.shape = shape
         if format.decoder is None and format.pages is None:
-            return without_meaning(sub_view(tensor, &view), tensor)
+            return without_meaning(sub_view(tensor, &view, 0), tensor)
         if format.pages is not None and not format.live_count:
             shape[format.pages.seq_axis + 1] = (  # A bound: the lengths are read only to gather.
                 format.pages.table.dl.shape[1] * format.pages.pool.dl.shape[1]
@@ -62,16 +67,17 @@ cdef class Described(Binding):
             &view,
             "the values are stored packed or quantized, and must be decoded" if format.pages is None
             else "the sequences are stored in pages, and must be gathered",
-            tensor.decode,
+            None,
         )
-        (<Deferred>result.producer).described = tensor
+        result.deferred.described = tensor
+        if format.transposed:
+            swap_last_strides(result)
         return result
 
-    cdef object compute(self, object described, void* request):
-        return values_of(self, <Tensor>described, self.format.dtype, <Request*>request)
+    cdef object compute(self, object described, Request* request):
+        return values_of(self, <Tensor>described, self.format.dtype, request)
 
-    cdef object keep(self, object described, void* pointer):
-        cdef Request* request = <Request*>pointer
+    cdef object keep(self, object described, Request* request):
         cdef Tensor tensor = <Tensor>described, result, first
         if (
             request.copy != ALWAYS and request.device.device_type == NO_DEVICE
@@ -87,7 +93,7 @@ cdef class Described(Binding):
             if (<Tensor>old).dl.data != (<Tensor>new).dl.data or not same_device(
                 (<Tensor>old).dl.device, (<Tensor>new).dl.device
             ):
-                result = restore(self.view(tensor).description(), after, True)
+                result = restore(self.sidecar(tensor).description(), after, True)
                 result.layout.traits |= first.layout.traits & COPIED
                 return result
         result = view_of(tensor)

@@ -10,13 +10,13 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from fdx.errors import BadArgumentError
-from fdx.formats import codes, views
+from fdx.formats import buffer_views, codes
 from fdx.formats.codes import Element, Flag, Token
-from fdx.formats.subject import shape_of, strides_of
+from fdx.formats.validate.fields import shape_of, strides_of
 
 if TYPE_CHECKING:
     from fdx.core.tensor import Tensor
-    from fdx.formats.assembly import Assembly
+    from fdx.formats.describe.assembly import Assembly
 
 _ENUMS: dict[str, Any] = {
     **dict.fromkeys(("dtype", "logical_dtype", "scale_dtype", "zp_dtype"), Element),
@@ -133,7 +133,7 @@ class Sidecar:
         if name not in self._assembly.slots:
             raise BadArgumentError(f"there is no slot {name!r}; the slots are {self.slot_names}")
         view = self._assembly.sidecar.views[self._assembly.slots[name]]
-        return views.view_as(
+        return buffer_views.view_as(
             self.arrays[0],
             codes.DTYPES[view.dtype],
             shape_of(view),

@@ -5,15 +5,18 @@ from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND, PyBUF_RECORDS_RO
 from libc.stdint cimport int64_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU, kDLUInt
-from fdx.core.description cimport describe
+from fdx.core.attachment cimport Deferred
 from fdx.core.dtypes cimport DType, as_dtype
+from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport COPIED, MAX_AXES, READ_ONLY, read_axes
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.subbyte cimport unpack
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Deferred, Reader, Request, copies_now, defer
+from fdx.core.views cimport sub_view
+from fdx.frameworks.base cimport Reader, copies_now, defer
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport read_host_producer
+from fdx.host.subbyte cimport unpack
 
 from functools import partial
 from math import prod
@@ -124,7 +127,7 @@ cdef Tensor arrange(Tensor flat, list stored_shape, list order):
     cdef int64_t shape[MAX_AXES]
     cdef int64_t strides[MAX_AXES]
     cdef DLTensor view = flat.dl
-    cdef Deferred deferred = <Deferred>flat.producer
+    cdef Deferred deferred = flat.deferred
     cdef int axis
     view.ndim, view.shape = read_axes(map(stored_shape.__getitem__, order), "shape", shape), shape
     if deferred is not None:
@@ -133,9 +136,7 @@ cdef Tensor arrange(Tensor flat, list stored_shape, list order):
     for axis in range(view.ndim):
         strides[axis] = prod(stored_shape[order[axis] + 1:])
     view.strides = strides
-    cdef Tensor tensor = new_tensor(flat)
-    describe(tensor, &view, flat.layout.traits & (READ_ONLY | COPIED))
-    return tensor
+    return sub_view(flat, &view, flat.layout.traits & COPIED)
 
 
 def computed(compute, stored_shape, order):
@@ -157,11 +158,11 @@ cdef Tensor unpack_booleans(object array):
         stored.dl.data, stored.dl.device, 1, DLDataType(kDLUInt, 1, 1), &count, NULL, offset // 8
     )
     cdef Tensor bits = new_tensor(stored)
-    describe(bits, &view, READ_ONLY)
+    fill_tensor(bits, &view, READ_ONLY)
     cdef Tensor values = unpack(bits), result = new_tensor(values)
     view.data, view.byte_offset = values.dl.data, offset % 8
     view.dtype, view.shape = BOOL.dl, &length
-    describe(result, &view, COPIED)
+    fill_tensor(result, &view, COPIED)
     return result
 
 
@@ -171,5 +172,5 @@ cdef Tensor defer_column(object column, DType dtype, str reason):
     return defer(&view, reason, partial(column.to_numpy, zero_copy_only=False))
 
 
-reader = ArrowReader()
+framework = ArrowReader()
 ARRAY_TYPES = (pa.Array, pa.ChunkedArray, pa.Tensor, pa.FixedShapeTensorScalar)

@@ -1,18 +1,10 @@
-from cpython.ref cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 
-from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor
+from fdx.abi.dlpack cimport DLDevice, DLTensor
+from fdx.core.request cimport ALWAYS, IF_NEEDED, NEVER, Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 
-
-cdef enum CopyMode:
-    IF_NEEDED
-    NEVER
-    ALWAYS
-
-cdef extern from *:
-    const DLDeviceType NO_DEVICE "((DLDeviceType)0)"  # The caller named none.
 
 cdef enum:
     ELEMENT_ALIGNED = 0  # As an alignment: the size of one element.
@@ -34,20 +26,6 @@ cdef struct Accepts:
     bint strict_booleans  # It computes wrongly with a byte that is neither 0 nor 1.
     bint any_label  # It keeps any DLDevice as it is. Frameworks know only CPU and CUDA.
 
-# One call's arguments. The references are borrowed from the caller.
-cdef struct Request:
-    PyObject* consumer
-    CopyMode copy
-    DLDevice device
-    PyObject* stream  # NULL: the consumer's current one.
-    PyObject* source_stream  # Or NULL. The source's current Stream, if this call has asked already.
-    bint unordered  # stream=-1
-    bint allow_readonly
-    bint for_one_call  # As in torch's own operators, storage is held but not locked.
-    bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
-    bint source_is_ours  # This call made the source's Tensor, so no user holds it.
-    bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.
-
 
 cdef class Reader:
     cdef bint is_framework
@@ -62,6 +40,7 @@ cdef class Framework(Reader):
     cdef int device_of(self, object array, DLDevice* out) except -1
     cdef bint is_on(self, object array, DLDevice device) except -1
     cdef int check_dtype(self, Tensor tensor) except -1
+    cdef bint uses_cuda(self) except -1
     cdef int current_gpu(self) except -1
     cpdef Stream current_stream(self, int device)
     cdef bint is_observed(self) except -1
@@ -69,19 +48,14 @@ cdef class Framework(Reader):
     cdef object build(self, Tensor tensor, DLDevice device)
 
 
-cdef class Deferred:
-    cdef str reason
-    cdef object compute
-    cdef Tensor described  # If set, its Meaning can compute straight into the consumer's memory.
-
-
 cdef Stream requested_stream(Request* request, int device)
+cdef object allocate_for(Framework consumer, Tensor blank, Stream stream)
 cdef Tensor defer(const DLTensor* view, str reason, object compute)
 cdef Tensor from_byte_strides(
     object owner, void* data, DLDevice device, object descr, object shape, object strides,
     bint readonly,
 )
-cdef Tensor describe_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits)
+cdef Tensor fill_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits)
 
 
 cdef inline Stream source_stream(Framework source, Request* request, int device):

@@ -4,18 +4,19 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
-from fdx.core.description cimport describe
-from fdx.core.dtypes cimport read_numpy_dtype
+from fdx.core.attachment cimport Deferred
+from fdx.core.dtypes cimport has_row, read_numpy_dtype
+from fdx.core.filling cimport fill_tensor, read_geometry
 from fdx.core.layout cimport (
-    BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, read_axes, same_device,
+    BYTE_STRIDES, DEFERRED, MAX_AXES, PADDED, READ_ONLY, SWAPPED, same_device,
 )
 from fdx.core.lifetime cimport new_tensor
+from fdx.core.request cimport Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda cimport driver
+from fdx.cuda.memory cimport allocate_gpu
 from fdx.cuda.streams cimport read_stream
-
-from fdx.errors import MalformedTensorError
 
 cnp.import_array()
 
@@ -54,6 +55,10 @@ cdef class Framework(Reader):
         """Raise if one of the conditional dtypes is not available now."""
         return 0
 
+    cdef bint uses_cuda(self) except -1:
+        """Whether the program has used the framework on a GPU, so that it has current streams."""
+        return False
+
     cdef int current_gpu(self) except -1:
         return driver.current_gpu()
 
@@ -78,10 +83,6 @@ cdef class Framework(Reader):
         raise NotImplementedError
 
 
-cdef class Deferred:
-    """Why an array cannot be shared, and the call that computes one with the same values."""
-
-
 cdef Stream requested_stream(Request* request, int device):
     """The stream on which the caller wants the data, or None if it has no preference."""
     if request.unordered:
@@ -91,15 +92,24 @@ cdef Stream requested_stream(Request* request, int device):
     return (<Framework>request.consumer).current_stream(device)
 
 
+cdef object allocate_for(Framework consumer, Tensor blank, Stream stream):
+    """Give a blank tensor GPU memory: the consumer's, whose array is returned, or else fdx's."""
+    if consumer is not None and has_row(consumer.accepts.dtypes, blank.layout.row):
+        blank.owner = consumer.allocate(blank)
+    if blank.owner is not None:
+        return blank.owner
+    allocate_gpu(blank, stream)
+
+
 cdef Tensor defer(const DLTensor* view, str reason, object compute):
     """A tensor with the dtype, shape and device of `view`, but no memory that may be read."""
     cdef Deferred deferred = Deferred.__new__(Deferred)
     cdef Tensor tensor = new_tensor(None)
-    cdef DLTensor outline = view[0]
+    cdef DLTensor stand_in = view[0]
     deferred.reason, deferred.compute = reason, compute
-    outline.data, outline.strides, outline.byte_offset = <void*>tensor, NULL, 0
-    describe(tensor, &outline, DEFERRED | (PADDED if view.dtype.lanes == 1 else 0))
-    tensor.producer = deferred
+    stand_in.data, stand_in.strides, stand_in.byte_offset = <void*>tensor, NULL, 0
+    fill_tensor(tensor, &stand_in, DEFERRED | (PADDED if view.dtype.lanes == 1 else 0))
+    tensor.deferred = deferred
     return tensor
 
 
@@ -108,23 +118,18 @@ cdef Tensor from_byte_strides(
     bint readonly,
 ):
     """Describe an array in NumPy's terms. Strides of None mean row-major."""
-    cdef int64_t extents[MAX_AXES]
-    cdef int64_t steps[MAX_AXES]
+    cdef int64_t axes[2 * MAX_AXES]
     cdef DLTensor view
     view.data, view.device, view.byte_offset = data, device, 0
-    view.ndim, view.shape, view.strides = read_axes(shape, "shape", extents), extents, NULL
-    if strides is not None:
-        if read_axes(strides, "strides", steps) != view.ndim:
-            raise MalformedTensorError(f"strides is {strides}: {shape} needs one for each axis")
-        view.strides = steps
-    return describe_in_bytes(new_tensor(owner), &view, descr, READ_ONLY if readonly else 0)
+    read_geometry(shape, strides, &view, axes)
+    return fill_in_bytes(new_tensor(owner), &view, descr, READ_ONLY if readonly else 0)
 
 
-cdef Tensor describe_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits):
-    """describe() for a view that lacks its dtype, and whose strides count bytes."""
+cdef Tensor fill_in_bytes(Tensor tensor, DLTensor* view, object descr, uint32_t traits):
+    """fill_tensor() for a view that lacks its dtype, and whose strides count bytes."""
     read_numpy_dtype(descr, &view.dtype)
     traits |= PADDED | (0 if view.strides == NULL else BYTE_STRIDES)
     if not cnp.PyArray_ISNBO((<cnp.dtype>descr).byteorder):
         traits |= SWAPPED
-    describe(tensor, view, traits)
+    fill_tensor(tensor, view, traits)
     return tensor

@@ -11,18 +11,19 @@ from libc.string cimport strchr, strcmp
 from fdx.abi.dlpack cimport (
     DLDataType, DLDevice, DLTensor, kDLBool, kDLComplex, kDLCPU, kDLCUDA, kDLFloat, kDLInt, kDLUInt,
 )
-from fdx.core.description cimport describe
+from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport BYTE_STRIDES, READ_ONLY, SWAPPED
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport reference_count
 from fdx.core.release cimport release
+from fdx.core.request cimport Request
 from fdx.core.stream cimport OTHER_CONTEXT, legacy_stream, with_writer
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.driver cimport have_driver
 from fdx.cuda.handover cimport guard
 from fdx.cuda.memory cimport PAGEABLE, MemoryKind, context_of, locate
 from fdx.cuda.streams cimport await_other_context, read_stream
-from fdx.frameworks.base cimport Reader, Request, from_byte_strides
+from fdx.frameworks.base cimport Reader, from_byte_strides
 from fdx.frameworks.dlpack cimport producer_failure, read_foreign
 from fdx.frameworks.wrappers cimport look_inside
 
@@ -35,7 +36,8 @@ from pickle import PickleBuffer
 import numpy as np
 
 from fdx.errors import (
-    HiddenMeaningError, MalformedTensorError, NotAnArrayError, UnsupportedDTypeError, type_name,
+    BadArgumentError, HiddenMeaningError, MalformedTensorError, NotAnArrayError,
+    UnsupportedDTypeError, type_name,
 )
 
 
@@ -86,7 +88,7 @@ cdef Tensor read_buffer(object array, int flags, bint watched):
     )
     if buffer.strides != NULL:
         traits |= BYTE_STRIDES
-    describe(tensor, &view, traits | (READ_ONLY if buffer.readonly else 0))
+    fill_tensor(tensor, &view, traits | (READ_ONLY if buffer.readonly else 0))
     return tensor
 
 
@@ -190,9 +192,9 @@ cdef inline Tensor try_interface(object array, str protocol, bint on_cuda):
         return read_interface(
             array, <dict>interface if type(interface) is dict else dict(interface), on_cuda
         )
-    except BufferError:
-        raise
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, BufferError) and not isinstance(error, BadArgumentError):
+            raise
         raise MalformedTensorError(
             f"{protocol} of {type_name(array)} is malformed: {error!r}"
         ) from error

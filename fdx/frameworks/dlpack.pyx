@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.ref cimport Py_DECREF
 from libc.stdint cimport uintptr_t
 
 from fdx.abi.dlpack cimport (
@@ -10,11 +11,14 @@ from fdx.abi.dlpack cimport (
     DLPackExchangeAPI, DLPackExchangeAPIHeader, kDLCPU, kDLROCMHost,
 )
 from fdx.core.capsules cimport is_legacy, peek_capsule, take_capsule, take_managed
+from fdx.core.export cimport Export, drop_export
 from fdx.core.layout cimport COPIED, READ_ONLY, is_addressable, on_gpu, on_host, same_device
-from fdx.core.stream cimport ANY_STREAM, Stream, legacy_stream, new_stream, with_writer
+from fdx.core.request cimport NEVER, NO_DEVICE, Request
+from fdx.core.stream cimport ANY_STREAM, Stream, new_stream, with_writer
 from fdx.core.tensor cimport Tensor, device_object, read_device
 from fdx.cuda.handover cimport guard
-from fdx.frameworks.base cimport NEVER, NO_DEVICE, Reader, Request, requested_stream
+from fdx.cuda.streams cimport work_stream
+from fdx.frameworks.base cimport Reader, requested_stream
 from fdx.frameworks.wrappers cimport look_inside
 
 from contextlib import suppress
@@ -99,6 +103,24 @@ cdef Tensor read_table(DLPackExchangeAPI* table, object array):
     return take_managed(managed)
 
 
+cdef object build_through_table(DLPackExchangeAPI* table, Export* export, DLDevice device):
+    """The table's own array for an export, which this call takes over."""
+    cdef void* result = NULL
+    export.managed.versioned.dl_tensor.device = device
+    # DLPack does not say who frees after a failure. A second hold shows whether the library did.
+    export.holders = 2
+    try:
+        table.managed_tensor_to_py_object_no_sync(&export.managed.versioned, &result)
+    except BaseException:
+        export.holders = 1
+        raise
+    finally:
+        drop_export(export)
+    array = <object>result
+    Py_DECREF(array)
+    return array
+
+
 cdef object producer_failure(object array, object error):
     """Libraries refuse with every kind of exception, and torch appends a C++ backtrace."""
     if isinstance(error, (MemoryError, ExchangeError)):
@@ -165,7 +187,7 @@ cdef Stream stream_for_producer(Request* request, DLDevice device):
         or same_device(request.device, device)
     ):
         stream = requested_stream(request, device.device_id)
-    return stream or legacy_stream(device.device_id)
+    return work_stream(stream, None, device.device_id)
 
 
 cdef Tensor read_host_producer(object array):

@@ -4,12 +4,13 @@ cimport cython
 from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport DLDevice
-from fdx.core.description cimport view_of
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
     COPIED, DESCRIBED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, same_device,
 )
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor, for_blind
-from fdx.frameworks.base cimport Framework, Request
+from fdx.frameworks.base cimport Framework
 from fdx.frameworks.dlpack cimport order_through_producer
 
 from fdx.frameworks.numpy import framework as numpy_framework
@@ -52,3 +53,4 @@ cdef class Native(Framework):
 
 framework = Native("fdx", READ_ONLY | PADDED)
 legacy_capsule = Native("a legacy capsule", 0)
+ARRAY_TYPES = (Tensor,)

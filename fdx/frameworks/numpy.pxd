@@ -4,5 +4,5 @@ from fdx.abi.dlpack cimport DLTensor
 from fdx.core.layout cimport Layout
 
 
-cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept
+cdef bint measure_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept
 cdef object copy_small(object array)

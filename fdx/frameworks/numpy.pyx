@@ -7,19 +7,20 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
-from fdx.core.description cimport describe
 from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_named
-from fdx.core.gather cimport SMALL_COPY
-from fdx.core.host cimport as_ndarray
+from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport (
     BACKS_NDARRAY, BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
-    outline_modest,
+    measure_small,
 )
 from fdx.core.lifetime cimport new_tensor
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Framework, Reader, Request, describe_in_bytes
+from fdx.frameworks.base cimport Framework, Reader, fill_in_bytes
 from fdx.frameworks.hidden cimport refuse_hidden_meaning
 from fdx.frameworks.wrappers cimport hold_mapping, may_be_mapped
+from fdx.host.copies cimport as_ndarray
+from fdx.host.gather cimport SMALL_COPY
 
 import numpy as np
 
@@ -62,12 +63,12 @@ cdef inline uint32_t access(int flags) noexcept:
     return READ_ONLY if not flags & cnp.NPY_ARRAY_WRITEABLE or flags & WARN_ON_WRITE else 0
 
 
-cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept:
-    """What describe() would find, in one pass, if the array is too modest to have a fault."""
+cdef bint measure_ndarray(object array, DLTensor* view, Layout* layout, int64_t* axes) noexcept:
+    """What fill_tensor() would find, in one pass. False if measure_small() declines the array."""
     cdef void* data = cnp.PyArray_DATA(<cnp.ndarray>array)
     cdef int ndim = cnp.PyArray_NDIM(<cnp.ndarray>array)
     cdef Builtin* builtin = builtin_for(cnp.PyArray_DESCR(<cnp.ndarray>array))
-    if builtin == NULL or not outline_modest(
+    if builtin == NULL or not measure_small(
         data, ndim, <int64_t*>cnp.PyArray_DIMS(<cnp.ndarray>array),
         <int64_t*>cnp.PyArray_STRIDES(<cnp.ndarray>array), builtin.shift, builtin.shift, axes,
         layout,
@@ -84,7 +85,7 @@ cdef bint outline_ndarray(object array, DLTensor* view, Layout* layout, int64_t*
 
 cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     cdef Tensor tensor = new_tensor(array)
-    if not traits and outline_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
+    if not traits and measure_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
         return tensor
     cdef DLTensor view
     view.data, view.byte_offset = cnp.PyArray_DATA(array), 0
@@ -93,7 +94,7 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     view.shape = <int64_t*>cnp.PyArray_DIMS(array)
     view.strides = <int64_t*>cnp.PyArray_STRIDES(array)
     traits |= access(cnp.PyArray_FLAGS(array))
-    return describe_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
+    return fill_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
 
 
 cdef object copy_small(object array):
@@ -165,8 +166,9 @@ cdef class ScalarReader(Reader):
             <PyObject*>array + 1, DLDevice(kDLCPU, 0), 0, self.builtin.dtype, NULL, NULL, 0
         )
         view.shape = view.strides = tensor.axes
-        describe(tensor, &view, READ_ONLY)
+        fill_tensor(tensor, &view, READ_ONLY)
         return tensor
 
 
 framework = NumPy()
+ARRAY_TYPES = (np.ndarray,)

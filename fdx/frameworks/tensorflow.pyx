@@ -2,8 +2,9 @@
 
 cimport cython
 
+from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Reader, Request
+from fdx.frameworks.base cimport Reader
 from fdx.frameworks.dlpack cimport read_producer
 
 import tensorflow as tf
@@ -29,5 +30,5 @@ cdef class TensorFlowReader(Reader):
         return read_producer(array, request)
 
 
-reader = TensorFlowReader()
+framework = TensorFlowReader()
 ARRAY_TYPES = (tf.Tensor,)

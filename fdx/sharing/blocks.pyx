@@ -1,20 +1,18 @@
 """A plain tensor as a block of bytes and an outline, and the checked way back."""
 
-from libc.stdint cimport int64_t, uint32_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND, FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.attachment cimport Attachment, amend
-from fdx.core.description cimport describe, view_of
-from fdx.core.dtypes cimport UINT8_ROW, as_dtype, dtype_at, dtype_of, element_bits
-from fdx.core.host cimport byte_range
-from fdx.core.layout cimport (
-    MAX_AXES, PACKED, PADDED, READ_ONLY, axes_tuple, is_dense, read_axes,
-)
+from fdx.core.dtypes cimport UINT8_ROW, dtype_at, dtype_of, element_bits
+from fdx.core.filling cimport fill_tensor, view_of
+from fdx.core.layout cimport PACKED, PADDED, READ_ONLY, axes_tuple, is_dense
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
 from fdx.core.tensor cimport Tensor, read_device
+from fdx.core.views cimport byte_range, view_within
 from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
 from fdx.cuda.handover cimport guard
 from fdx.exchange.recovery cimport attach
@@ -57,24 +55,14 @@ def compact(Tensor tensor not None):
 
 def view_in(Tensor block not None, int64_t offset, dict outline, bint exact):
     """The tensor that an outline describes, if it lies within the block, or `exact`ly fills it."""
-    cdef int64_t shape[MAX_AXES]
-    cdef int64_t strides[MAX_AXES]
     cdef int64_t length = block.layout.high
-    cdef uint32_t traits = block.layout.traits & READ_ONLY
-    cdef DLTensor view = block.dl
-    view.ndim, view.shape = read_axes(outline["shape"], "shape", shape), shape
-    view.dtype, view.strides = as_dtype(outline["dtype"]).dl, strides
-    if read_axes(outline["strides"], "strides", strides) != view.ndim or not 0 <= offset <= length:
-        raise ValueError(f"{outline} at offset {offset} does not fit {length} bytes")
-    view.byte_offset = offset
-    traits |= (PADDED if outline["padded"] else 0) | (READ_ONLY if outline["readonly"] else 0)
-    cdef Tensor tensor = new_tensor(block)
-    describe(tensor, &view, traits)
-    cdef int64_t before = offset + tensor.layout.low, after = length - offset - tensor.layout.high
-    if before < 0 or after < 0 or exact and (before or after):
-        needed = tensor.layout.high - tensor.layout.low
+    cdef Tensor tensor = view_within(
+        block, outline["dtype"], outline["shape"], outline["strides"], offset,
+        (PADDED if outline["padded"] else 0) | (READ_ONLY if outline["readonly"] else 0),
+    )
+    cdef int64_t needed = tensor.layout.high - tensor.layout.low
+    if exact and needed != length:
         raise ValueError(f"shape {tensor.shape} needs {needed} bytes, and the buffer has {length}")
-    tensor.ready = block.ready
     return tensor
 
 
@@ -84,7 +72,7 @@ def gpu_block(uintptr_t address, int64_t nbytes, int gpu, owner):
         <void*>address, DLDevice(kDLCUDA, gpu), 1, dtype_at(UINT8_ROW).dl, &nbytes, NULL, 0
     )
     cdef Tensor block = new_tensor(owner)
-    describe(block, &view, 0)
+    fill_tensor(block, &view, 0)
     guard(block, legacy_stream(gpu))
     return block
 

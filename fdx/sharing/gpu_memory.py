@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
+from fdx.core.device import gpu_with_uuid
 from fdx.core.tensor import Tensor
 from fdx.cuda import bindings
-from fdx.cuda.devices import devices, require_device
 from fdx.cuda.driver import Current
+from fdx.cuda.gpus import devices
 from fdx.sharing import blocks
 
 Ticket = tuple[str, bytes, int, bytes | None]
@@ -88,7 +89,7 @@ def _uuid_of(gpu: int) -> str:
 
 @cache
 def _ordinal_of(uuid: str) -> int:
-    return require_device(uuid).ordinal
+    return gpu_with_uuid(uuid).device_id
 
 
 def _as_struct(kind: str, data: bytes) -> Any:

@@ -9,7 +9,7 @@ from zlib import crc32
 from fdx.core.device import GPU_TYPES
 from fdx.core.identity import DeviceUuid
 from fdx.core.tensor import Tensor
-from fdx.cuda.devices import devices, find_device
+from fdx.cuda.gpus import devices, find_device
 from fdx.errors import CudaUnavailableError, UnsupportedDTypeError
 from fdx.exchange.calls import from_dlpack, to_numpy
 from fdx.sharing import blocks, parts

@@ -1,7 +1,6 @@
 """Immutable memory stays so, although a legacy capsule has no flag to say it."""
 
 from importlib.util import find_spec
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,8 +51,14 @@ def test_bare_capsules_of_jax_and_arrow_are_read_only(jax):
 def test_a_legacy_producer_is_asked_through_its_array_interface(readonly):
     array = np.ones(3)
     interface = {**array.__array_interface__, "data": (array.ctypes.data, readonly)}
-    producer = SimpleNamespace(__dlpack__=lambda: array.__dlpack__(), __array_interface__=interface)
-    assert fdx.from_dlpack(producer).readonly == readonly
+
+    class Producer:
+        __array_interface__ = interface
+
+        def __dlpack__(self):
+            return array.__dlpack__()
+
+    assert fdx.from_dlpack(Producer()).readonly == readonly
 
 
 @pytest.mark.parametrize("kind", [bytes, bytearray])

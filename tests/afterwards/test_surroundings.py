@@ -56,7 +56,7 @@ TORCH_SURROUNDINGS = {
 
 @pytest.mark.parametrize("around", TORCH_SURROUNDINGS)
 def test_the_first_call_may_come_inside_a_torch_transform(torch, around):
-    from fdx.frameworks import torch_constructors, torch_internals
+    from fdx.frameworks.torch import private_constructors, private_tensor
 
     script = f"""
         import numpy as np, torch, fdx
@@ -70,11 +70,12 @@ def test_the_first_call_may_come_inside_a_torch_transform(torch, around):
             return x.sum()
 
         {TORCH_SURROUNDINGS[around]}
-        from fdx.frameworks import torch_constructors, torch_internals
+        from fdx.frameworks.torch import private_constructors
+        from fdx.frameworks.torch import private_tensor
         assert [fdx.to_numpy(x).tolist() for x in results] == [[1, 1], [0, 1, 2], [-1j], [], [0, 0]]
-        print(torch_internals.ENABLED, torch_constructors.ENABLED)
+        print(private_tensor.ENABLED, private_constructors.ENABLED)
     """
-    assert run_script(script) == f"{torch_internals.ENABLED} {torch_constructors.ENABLED}"
+    assert run_script(script) == f"{private_tensor.ENABLED} {private_constructors.ENABLED}"
 
 
 @pytest.mark.parametrize(
@@ -96,8 +97,8 @@ def test_the_first_call_may_come_inside_a_jax_transform(jax, around):
             return x
 
         {around}
-        from fdx.frameworks import jax_internals
-        print(results[0].tolist(), jax_internals.export_array is not jax_internals.export_publicly)
+        from fdx.frameworks.jax.private_routes import export_array, export_publicly
+        print(results[0].tolist(), export_array is not export_publicly)
     """
     assert run_script(script) == f"[0, 1, 2] {SHORTCUTS_ALLOWED}"
 

@@ -189,7 +189,7 @@ def test_one_table_for_each_library_and_device():
 def test_unknown_libraries_and_devices_are_refused():
     with pytest.raises(BadArgumentError, match="numpy, torch, cupy, jax"):
         backend("os")
-    with pytest.raises(UnsupportedDeviceError, match="numpy is not probed on cuda"):
+    with pytest.raises(UnsupportedDeviceError, match="numpy does not run on cuda"):
         backend("numpy", "cuda")
 
 

@@ -8,9 +8,9 @@ from shutil import which
 import pytest
 from support import ROOT, run_python
 
-from fdx.cli import main
-from fdx.conformance import gpu
-from fdx.conformance.suite import CASES
+from fdx.commands.main import main
+from fdx.conformance.suites import gpu
+from fdx.conformance.suites.suite import CASES
 
 BROKEN = Path(__file__).with_name("broken.py")
 NARROWS = [f"{BROKEN}:narrows", "-k", "consumer.dtype.int64", "-k", "consumer.dtype.int32"]

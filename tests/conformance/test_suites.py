@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, need_versioned_numpy, run_python
 
 from fdx.conformance import AdapterError, NegotiatingProducer, check, load_adapter, pytest_suite
-from fdx.conformance.suite import CASES
+from fdx.conformance.suites.suite import CASES
 
 BROKEN = Path(__file__).with_name("broken.py")
 FAULTS = runpy.run_path(str(BROKEN))["FAULTS"]

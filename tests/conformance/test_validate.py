@@ -12,7 +12,8 @@ import pytest
 from support import ROOT, SOURCES, need_versioned_numpy, run_script
 
 import fdx
-from fdx.conformance import SyntheticProducer, ledger, rules, samples, structs
+from fdx.conformance import SyntheticProducer, ledger, samples, structs
+from fdx.conformance.validate import findings
 
 WILD = 0x1000
 PAGE = mmap.PAGESIZE
@@ -139,7 +140,7 @@ def test_rule(reports, rule):
         need_versioned_numpy()
     report = reports.get(rule) or fdx.validate(TRIPS[rule]()).to_dict()
     found = report["findings"][0]
-    warning = rule in rules.WARNINGS
+    warning = rule in findings.WARNINGS
     assert (found["rule"], found["severity"]) == (rule, "warning" if warning else "error")
     assert all(found.values()) and report["ok"] == warning
     assert all(other["severity"] == "warning" for other in report["findings"][1:])
@@ -147,7 +148,7 @@ def test_rule(reports, rule):
 
 def test_every_rule_is_tripped_and_documented():
     importers = re.findall(r'\([A-Z_]+, "([a-z-]+)", "', (ROOT / "fdx/core/layout.pyx").read_text())
-    known = {*rules.ERRORS, *rules.WARNINGS, *importers}
+    known = {*findings.ERRORS, *findings.WARNINGS, *importers}
     assert known == {*TRIPS, *ON_A_GPU}
     assert known == set(re.findall(r"^\| `([a-z-]+)` ", (ROOT / "docs/rules.md").read_text(), re.M))
 

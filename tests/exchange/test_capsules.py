@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CONVERTERS, HOST_PLACES, assert_same, need_versioned_numpy, run_python
+from support import HOST_PLACES, assert_same, need_versioned_numpy, run_python
 
 import fdx
 from fdx import errors
@@ -78,7 +78,7 @@ def test_malformed_tensors_are_refused_and_deleted_once():
 )
 def test_unusual_tensors_are_accepted(target, fields, expected):
     producer = SyntheticProducer(VALUES, **fields)
-    assert_same(CONVERTERS[target](producer), expected)
+    assert_same(fdx.to(producer, target), expected)
     if target != "jax":  # JAX frees on another thread, later.
         assert producer.deletions == fields.get("deleter", True)
 

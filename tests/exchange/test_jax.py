@@ -17,9 +17,9 @@ def on_cpu(values):
 
 
 def test_the_shortcut_is_on_where_it_should_be():
-    from fdx.frameworks import jax_internals
+    from fdx.frameworks.jax import private_routes
 
-    public = jax_internals.choose_routes()[0] is jax_internals.export_publicly
+    public = private_routes.choose_routes()[0] is private_routes.export_publicly
     assert public != SHORTCUTS_ALLOWED
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import CONVERTERS, PLACES, run_python, run_script
+from support import PLACES, run_python, run_script
 
 import fdx
 from fdx import errors
@@ -37,7 +37,7 @@ def convert_and_drop():
     sources += [fdx.from_dlpack(producer), memoryview(VALUES), VALUES[::-1].copy()[::-1]]
     signature, large = fdx.Signature(a=fdx.Arg("float32", "m n")), np.arange(1 << 19)
     decoded = fdx.formats.affine(VALUES.astype("i1"), np.ones(1, "f4"))
-    targets = [CONVERTERS[name] for name in (*hosts, "fdx")]
+    targets = [lambda x, name=name: fdx.to(x, name) for name in (*hosts, "fdx")]
 
     def work(index):
         for turn in range(60):

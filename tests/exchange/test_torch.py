@@ -18,12 +18,12 @@ torch = pytest.importorskip("torch")
 
 
 def test_the_shortcut_is_on_where_it_should_be():
-    from fdx.frameworks import torch_constructors, torch_internals
+    from fdx.frameworks.torch import private_constructors, private_tensor
 
     known = "2.10" <= torch.__version__ < "2.15"
-    assert bool(torch_internals.ENABLED) == (known and SHORTCUTS_ALLOWED)
+    assert bool(private_tensor.ENABLED) == (known and SHORTCUTS_ALLOWED)
     usual_abi = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    assert bool(torch_constructors.ENABLED) == (torch_internals.ENABLED and usual_abi)
+    assert bool(private_constructors.ENABLED) == (private_tensor.ENABLED and usual_abi)
 
 
 @pytest.mark.parametrize("target", TARGETS)

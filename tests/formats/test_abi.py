@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run_python
 
-from fdx.formats import codes, structs
+from fdx.formats import codes, sidecar_structs
 
 
 def read_layout():
@@ -40,8 +40,8 @@ def test_header(compiler):
     facts = [(f"sizeof({struct})", size) for struct, size in SIZES.items()] + [*CONSTANTS.items()]
     logical = {
         ("FDXLogical", name): (field.offset, field.size)
-        for name, _ in structs.FDXLogical._fields_
-        for field in [getattr(structs.FDXLogical, name)]
+        for name, _ in sidecar_structs.FDXLogical._fields_
+        for field in [getattr(sidecar_structs.FDXLogical, name)]
     }
     for (struct, name), (offset, size) in (FIELDS | logical).items():
         facts += [
@@ -63,9 +63,9 @@ def test_header(compiler):
 
 
 def test_ctypes():
-    assert {name: ctypes.sizeof(getattr(structs, name)) for name in SIZES} == SIZES
+    assert {name: ctypes.sizeof(getattr(sidecar_structs, name)) for name in SIZES} == SIZES
     for (struct, name), expected in FIELDS.items():
-        field = getattr(getattr(structs, struct), name)
+        field = getattr(getattr(sidecar_structs, struct), name)
         assert (field.offset, field.size) == expected, (struct, name)
 
 

@@ -13,15 +13,15 @@ import fdx
 from fdx import formats
 from fdx.conformance import structs as dlpack
 from fdx.errors import BadArgumentError, CopyRequiredError, HiddenMeaningError
-from fdx.formats import Token, codes, structs
+from fdx.formats import Token, codes, sidecar_structs
 
 
 class Context(ctypes.Structure):
     _fields_ = (
         ("magic", ctypes.c_uint32),
-        ("sidecar", ctypes.POINTER(structs.FDXSidecar)),
+        ("sidecar", ctypes.POINTER(sidecar_structs.FDXSidecar)),
         ("origin", ctypes.c_byte * 48),
-        ("logical", ctypes.POINTER(structs.FDXLogical)),
+        ("logical", ctypes.POINTER(sidecar_structs.FDXLogical)),
     )
 
 

@@ -8,8 +8,9 @@ from support import ROOT, run_python
 import fdx
 from fdx import formats
 from fdx.errors import CudaUnavailableError, HiddenMeaningError
-from fdx.formats import errors, kernels
-from fdx.formats.plans import KINDS
+from fdx.formats import errors
+from fdx.formats.decode import compiler
+from fdx.formats.kind_table import KINDS
 
 
 def same(found, expected):
@@ -26,7 +27,7 @@ def test_kernels_compile(architecture):
         ((KINDS["F16"], KINDS["F32"], 2, -1), 8),
     ):
         try:
-            image = kernels.compile_kernel(kernels.source(form, unit), architecture)
+            image = compiler.compile_kernel(compiler.source(form, unit), architecture)
         except CudaUnavailableError:
             pytest.skip("needs NVRTC")
         assert image.startswith(b"\x7fELF")

@@ -8,8 +8,9 @@ import pytest
 import fdx
 from fdx import formats
 from fdx.errors import BadArgumentError
-from fdx.formats import Extent, Slot, errors, rules
-from fdx.formats.assembly import Assembly
+from fdx.formats import Extent, Slot, errors
+from fdx.formats.describe.assembly import Assembly
+from fdx.formats.validate import rules
 
 
 def blank(shape, dtype="uint8"):

@@ -21,9 +21,9 @@ pytestmark = pytest.mark.gpu
 
 
 def test_the_cupy_shortcut_is_on_where_it_should_be():
-    from fdx.frameworks import cupy_internals
+    from fdx.frameworks.cupy import private_array
 
-    assert cupy_internals.ENABLED == SHORTCUTS_ALLOWED
+    assert private_array.ENABLED == SHORTCUTS_ALLOWED
 
 
 def test_gpu_arrays_are_shared_by_default(torch, cupy, jax):

@@ -188,9 +188,9 @@ def test_without_pools_or_concurrent_managed_access():
 @pytest.mark.parametrize(("architecture", "driver_major"), [(999, 99), (90, 11)])
 def test_decoding_from_ptx(monkeypatch, cupy, architecture, driver_major):
     """As for a GPU that NVRTC does not know, and for a driver older than NVRTC."""
-    from fdx.formats import kernels
+    from fdx.formats.decode import compiler
 
-    image_for, images = kernels.image_for, []
+    image_for, images = compiler.image_for, []
 
     def as_if(text, *_):
         images.append(image_for(text, architecture, driver_major))
@@ -198,8 +198,8 @@ def test_decoding_from_ptx(monkeypatch, cupy, architecture, driver_major):
 
     if bindings.attribute(0, "COMPUTE_CAPABILITY_MAJOR") < 9:
         pytest.skip("needs compute capability 9.0")
-    monkeypatch.setattr(kernels, "image_for", as_if)
-    monkeypatch.setattr(kernels, "load", kernels.load.__wrapped__)
+    monkeypatch.setattr(compiler, "image_for", as_if)
+    monkeypatch.setattr(compiler, "load", compiler.load.__wrapped__)
     block = np.frombuffer(np.float16(0.5).tobytes() + bytes(range(32)), "u1")
     decoded = formats.ggml(cupy.asarray(block), "Q8_0").decode("bfloat16")
     assert fdx.to_numpy(decoded).tolist() == [n / 2 for n in range(32)]

@@ -69,7 +69,7 @@ def test_the_headers_and_the_pxd_are_packaged(tmp_path):
         sys.argv = ["setup.py", "egg_info", "-e", folder, "build_py", "-d", folder]
         runpy.run_path("setup.py", run_name="__main__")
     """)
-    script = f"import runpy; print(runpy.run_path({str(tmp_path / 'fdx/exchange/headers.py')!r})"
+    script = f"import runpy; print(runpy.run_path({str(tmp_path / 'fdx/kernels/headers.py')!r})"
     include = Path(run_script(script + "['get_include']())"))
     assert include == (tmp_path / "fdx" / "include").resolve()
     assert {"dlpack.h", "fdx.h", "fdx_api.h"} <= {path.name for path in include.iterdir()}

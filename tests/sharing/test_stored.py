@@ -108,7 +108,7 @@ def stored_arguments(**changes):
         ({"shape": [2, 3, 5]}, "needs 100 bytes"),
         ({"shape": [1, 3, 4]}, "needs 48 bytes"),
         ({"strides": [-12, 4, 1]}, "needs 96 bytes"),
-        ({"strides": [1]}, "does not fit"),
+        ({"strides": [1]}, "one for each axis"),
         ({"shape": [2**62, 3, 4]}, "overflows"),
         ({"dtype": "float31"}, "float31"),
         ({"gpu": 3}, "gpu is 3"),

@@ -9,7 +9,7 @@ import numpy as np
 import fdx
 from fdx import formats
 from fdx.errors import ExchangeError
-from fdx.formats.structs import FDXSidecar
+from fdx.formats.sidecar_structs import FDXSidecar
 from fuzzing.mutations import edit_array, edit_data, near
 from fuzzing.samples import described
 from fuzzing.uses import use

@@ -1,0 +1,1 @@
+"""The `fdx` command, with a module for each subcommand."""

@@ -1,0 +1,1 @@
+"""The results of the suites, for a terminal and as a page."""

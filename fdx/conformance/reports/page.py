@@ -1,0 +1,80 @@
+"""The results as one HTML page, with no script and nothing to fetch."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from itertools import groupby
+
+from fdx.conformance.reports.results import OUTCOMES, Result, Run
+from fdx.conformance.suites.suite import CASES
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>DLPack conformance</title>
+<style>
+:root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }
+body { margin: 2em }
+table { border-collapse: collapse; margin: 1em 0 2em }
+th, td { padding: .25em .7em; border: 1px solid #8884; text-align: left; vertical-align: top }
+thead th { position: sticky; top: 0; background: Canvas }
+tbody th { font-weight: normal; white-space: nowrap }
+tbody th[colspan] { font-weight: bold; background: #8882 }
+small { display: block; font-weight: normal; opacity: .7 }
+summary { cursor: pointer; white-space: nowrap }
+details > :not(summary) { max-width: 34em; overflow-wrap: anywhere; white-space: pre-wrap }
+pre { font-size: 12px }
+.pass { background: #2a43 }
+.fail { background: #e336; font-weight: bold }
+.fail details > :not(summary) { font-weight: normal }
+.expected { background: #f905 }
+.unsupported, .skipped { color: #888 }
+#only:checked ~ table .clean { display: none }
+</style>
+<h1>DLPack conformance</h1>
+<p>Open a cell for its reason. <i>Unsupported</i> is a clean refusal of something optional,
+<i>expected</i> is a listed failure, and <i>skipped</i> does not apply to the adapter.</p>
+"""
+
+
+def render(runs: Sequence[Run]) -> str:
+    return _HEAD + "\n".join([*_totals(runs), *_matrix(runs)]) + "\n</html>\n"
+
+
+def _label(run: Run) -> str:
+    return f"{escape(run.library)}<small>{escape(run.version)}</small>"
+
+
+def _totals(runs: Sequence[Run]) -> Iterator[str]:
+    yield "<table><thead><tr><th>library" + "".join(f"<th>{name}" for name in OUTCOMES) + "<tbody>"
+    for run in runs:
+        cells = (f'<td class="{name * (count > 0)}">{count}' for name, count in run.counts.items())
+        yield f"<tr><th>{_label(run)}{''.join(cells)}"
+    yield "</table>"
+
+
+def _matrix(runs: Sequence[Run]) -> Iterator[str]:
+    yield '<input type="checkbox" id="only"> <label for="only">Show only failures</label>'
+    yield "<table><thead><tr><th>case" + "".join(f"<th>{_label(run)}" for run in runs)
+    rows = zip(*(run.results for run in runs), strict=True)
+    for group, members in groupby(rows, lambda row: row[0].case.split(".")[:2]):
+        section = list(members)
+        yield f"<tbody{_clean([result for row in section for result in row])}>"
+        yield f'<tr><th colspan="{len(runs) + 1}">{".".join(group)}'
+        for row in section:
+            case = CASES[row[0].case]
+            name = f'<th title="{escape(case.summary)}">{case.id.split(".", 2)[2]}'
+            yield f"<tr{_clean(row)}>{name}{''.join(map(_cell, row))}"
+    yield "</table>"
+
+
+def _clean(results: Sequence[Result]) -> str:
+    return "" if any(result.status == "fail" for result in results) else ' class="clean"'
+
+
+def _cell(result: Result) -> str:
+    text = result.outcome
+    if result.detail:
+        script = f"<pre>{escape(result.script)}</pre>" if result.script else ""
+        text = f"<details><summary>{text}</summary><p>{escape(result.detail)}</p>{script}</details>"
+    return f'<td class="{result.outcome}">{text}'

@@ -1,0 +1,1 @@
+"""The cases of `fdx check`, and the worker process that runs them."""

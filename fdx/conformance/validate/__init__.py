@@ -1,0 +1,1 @@
+"""fdx.validate: the findings about one capsule."""

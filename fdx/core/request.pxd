@@ -1,0 +1,26 @@
+from cpython.ref cimport PyObject
+
+from fdx.abi.dlpack cimport DLDevice, DLDeviceType
+
+
+cdef enum CopyMode:
+    IF_NEEDED
+    NEVER
+    ALWAYS
+
+cdef extern from *:
+    const DLDeviceType NO_DEVICE "((DLDeviceType)0)"  # The caller named none.
+
+# One call's arguments. The references are borrowed from the caller.
+cdef struct Request:
+    PyObject* consumer  # A Framework.
+    CopyMode copy
+    DLDevice device
+    PyObject* stream  # NULL: the consumer's current one.
+    PyObject* source_stream  # Or NULL. The source's current Stream, if this call has asked already.
+    bint unordered  # stream=-1
+    bint allow_readonly
+    bint for_one_call  # As in torch's own operators, storage is held but not locked.
+    bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
+    bint source_is_ours  # This call made the source's Tensor, so no user holds it.
+    bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.

@@ -1,6 +1,0 @@
-from fdx.frameworks.base cimport Framework, Reader
-
-
-cdef Reader reader_for(object array)
-cdef Framework load_framework(str name)
-cdef Framework framework_of(object like)

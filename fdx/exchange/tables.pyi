@@ -1,1 +1,0 @@
-# This module's interface is for Cython alone; see its .pxd file.

@@ -1,0 +1,1 @@
+"""Turning described Tensors into values, on the CPU and on a GPU."""

@@ -1,0 +1,212 @@
+/* The arithmetic of every format, for the C compiler and for NVRTC alike.
+ *
+ * Each function works on n consecutive elements. The CPU passes long runs and vectorises the
+ * loops. A GPU thread passes a small constant, so that they unroll into registers.
+ * Products of a half and small integers are exact, so fused multiply-add changes no result. */
+#ifndef FDX_ARITHMETIC_H_
+#define FDX_ARITHMETIC_H_
+
+#ifdef __CUDACC__
+#define FDX_INLINE static __device__ __forceinline__
+#define FDX_EACH(j, n) _Pragma("unroll") for (int j = 0; j < (n); j++)
+#define fdx_bits(value) __float_as_uint(value)
+#define fdx_float(bits) __uint_as_float(bits)
+#define fdx_high_product(a, b) __umul64hi(a, b)
+typedef uint8_t FDXByte;
+#else
+#include <stdint.h>
+#include <string.h>
+#ifdef _MSC_VER
+#include <intrin.h>
+#define FDX_INLINE static __forceinline
+#define fdx_high_product(a, b) __umulh(a, b)
+#else
+#define FDX_INLINE static inline __attribute__((always_inline))
+#define fdx_high_product(a, b) (uint64_t)((unsigned __int128)(a) * (b) >> 64)
+#endif
+#if defined(__GNUC__) && !defined(__clang__) /* It would unroll short loops before vectorising. */
+#define FDX_EACH(j, n) _Pragma("GCC unroll 1") for (int j = 0; j < (n); j++)
+#else
+#define FDX_EACH(j, n) for (int j = 0; j < (n); j++)
+#endif
+typedef int32_t FDXByte; /* As wide as a float, so that one vector size serves a whole loop. */
+FDX_INLINE uint32_t fdx_bits(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, 4);
+  return bits;
+}
+FDX_INLINE float fdx_float(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, 4);
+  return value;
+}
+#endif
+
+#include "kinds.h"
+
+/* Masks, because a branch around floating-point work would stop the vectoriser. */
+FDX_INLINE uint32_t fdx_select(int condition, uint32_t yes, uint32_t no) {
+  uint32_t mask = 0u - (uint32_t)condition;
+  return (yes & mask) | (no & ~mask);
+}
+
+/* A float with e exponent bits and m mantissa bits. Magnitudes from `special` up are not finite. */
+FDX_INLINE float fdx_minifloat(int code, int e, int m, int special) {
+  int bias = (1 << (e - 1)) - 1, size = code & ((1 << (e + m)) - 1);
+  uint32_t tiny = fdx_bits((float)size * fdx_float((uint32_t)(128 - bias - m) << 23));
+  uint32_t bits = fdx_select(size < 1 << m, tiny, (size << (23 - m)) + ((127 - bias) << 23));
+  if (special) bits |= fdx_select(size >= special, 0x7F800000u, 0);
+  return fdx_float(bits | (uint32_t)(code >> (e + m)) << 31);
+}
+
+FDX_INLINE float fdx_half(uint16_t code) {
+#ifdef __CUDACC__
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+  return value;
+#else
+  return fdx_minifloat(code, 5, 10, 0x7C00);
+#endif
+}
+
+/* Both round to the nearest, and ties to even. */
+FDX_INLINE uint16_t fdx_to_half(float value) {
+#ifdef __CUDACC__
+  uint16_t code;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+#else
+  int32_t size = fdx_bits(value) & 0x7FFFFFFF;
+  uint32_t tiny = fdx_bits(fdx_float(size) + 0.5f) - 0x3F000000u; /* the addition rounds */
+  uint32_t code = (size - 0x38000000u + 0xFFF + (size >> 13 & 1)) >> 13;
+  code = fdx_select(size < 0x38800000, tiny, code);
+  code = fdx_select(size >= 0x47800000, fdx_select(size > 0x7F800000, 0x7E00, 0x7C00), code);
+  return (uint16_t)(code | (fdx_bits(value) >> 16 & 0x8000));
+#endif
+}
+
+FDX_INLINE uint16_t fdx_to_bfloat(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t code;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
+  return code;
+#else
+  uint32_t bits = fdx_bits(value), rounded = bits + 0x7FFF + (bits >> 16 & 1);
+  int is_nan = (int32_t)(bits & 0x7FFFFFFF) > 0x7F800000;
+  return (uint16_t)(fdx_select(is_nan, bits | 0x400000, rounded) >> 16);
+#endif
+}
+
+/* Elements of whole bytes, aligned to their size, as floats. */
+FDX_INLINE void fdx_load(int kind, const void *data, int64_t first, int n, float *__restrict v) {
+#define FDX_LOAD(name, type, Stored, value)         \
+  case FDX_##name:                                  \
+    FDX_EACH(j, n) {                                \
+      Stored x = ((const Stored *)data + first)[j]; \
+      v[j] = value;                                 \
+    }                                               \
+    break;
+  switch (kind) { FDX_SCALAR_KINDS(FDX_LOAD) }
+#undef FDX_LOAD
+}
+
+FDX_INLINE void fdx_store(int kind, const float *v, int n, void *__restrict out) {
+  if (kind == FDX_F32) FDX_EACH(j, n) ((float *)out)[j] = v[j];
+  if (kind == FDX_F16) FDX_EACH(j, n) ((uint16_t *)out)[j] = fdx_to_half(v[j]);
+  if (kind == FDX_BF16) FDX_EACH(j, n) ((uint16_t *)out)[j] = fdx_to_bfloat(v[j]);
+}
+
+/* One element of a stream of 1, 4, 6 or 8 bits each. No byte past its last bit is read. */
+FDX_INLINE uint8_t fdx_code(int bits, int high_first, const uint8_t *data, int64_t index) {
+  const uint8_t *p = data + (index * bits >> 3);
+  int shift = (int)(index * bits & 7), word = shift + bits > 8 ? p[0] | p[1] << 8 : p[0];
+  return (uint8_t)(word >> (high_first ? 8 - bits - shift : shift) & ((1 << bits) - 1));
+}
+
+/* The same for a run. n is a multiple of 4, and `first` of 8 or of n. */
+FDX_INLINE void fdx_codes(int bits, int high_first, const uint8_t *data, int64_t first, int n,
+                          uint8_t *__restrict codes) {
+  const uint8_t *p = data + (first * bits >> 3);
+  if (bits == 1 && n % 8) {
+    FDX_EACH(j, n) codes[j] = fdx_code(1, high_first, p, (first & 7) + j);
+    return;
+  }
+  int group = bits == 6 ? 4 : 8 / bits, bytes = group * bits / 8;
+  FDX_EACH(g, n / group) {
+    for (int j = 0; j < group; j++) {
+      codes[(int64_t)g * group + j] = fdx_code(bits, high_first, p + (int64_t)g * bytes, j);
+    }
+  }
+}
+
+FDX_INLINE void fdx_look_up(const float *table, const uint8_t *codes, int n, float *__restrict v) {
+  FDX_EACH(j, n) v[j] = table[codes[j] & 15];
+}
+
+/* GGML blocks have no alignment. */
+FDX_INLINE uint32_t fdx_word_at(const uint8_t *p) {
+  return p[0] | p[1] << 8 | p[2] << 16 | (uint32_t)p[3] << 24;
+}
+FDX_INLINE float fdx_half_at(const uint8_t *p) { return fdx_half((uint16_t)(p[0] | p[1] << 8)); }
+
+/* A run is elements i to i + n of block b, which lie within one group of 16. d and m are the
+ * block's scale and offset. `wide` holds the same bytes as b, if there are fewer than elements. */
+#define FDX_RUN b, wide, d, m, i, n, v
+#define FDX_RUN_PARAMETERS \
+  const uint8_t *b, const FDXByte *wide, float d, float m, int i, int n, float *__restrict v
+
+FDX_INLINE void fdx_nibbles(FDX_RUN_PARAMETERS, int has_fifth, int has_offset) {
+  const FDXByte *nibbles = wide + 2 + 2 * has_offset + 4 * has_fifth;
+  uint32_t high = has_fifth ? fdx_word_at(b + 2 + 2 * has_offset) >> i : 0;
+  FDX_EACH(j, n) {
+    int q = ((nibbles + (i & 15))[j] >> 4 * (i >> 4) & 15) | (high >> j & 1) << 4;
+    v[j] = has_offset ? d * q + m : d * (q - (has_fifth ? 16 : 8));
+  }
+}
+
+FDX_INLINE void fdx_bytes(FDX_RUN_PARAMETERS, int start) {
+  const int8_t *q = (const int8_t *)b + start + i;
+  FDX_EACH(j, n) v[j] = d * q[j];
+}
+
+/* In the blocks of 256, a group is 16 elements and a row 32. */
+FDX_INLINE void fdx_two_bits(FDX_RUN_PARAMETERS) {
+  int group = i >> 4, row = i >> 5;
+  const FDXByte *q = wide + 16 + (row >> 2) * 32 + (i & 31);
+  float scale = d * (b[group] & 15), least = m * (b[group] >> 4);
+  FDX_EACH(j, n) v[j] = scale * (q[j] >> 2 * (row & 3) & 3) - least;
+}
+
+FDX_INLINE void fdx_three_bits(FDX_RUN_PARAMETERS) {
+  int group = i >> 4, row = i >> 5;
+  const FDXByte *high = wide + (i & 31), *q = high + 32 + (row >> 2) * 32;
+  int low_bits = b[96 + (group & 7)] >> 4 * (group >> 3) & 15;
+  int high_bits = b[104 + (group & 3)] >> 2 * (group >> 2) & 3;
+  float scale = d * ((low_bits | high_bits << 4) - 32);
+  FDX_EACH(j, n) v[j] = scale * (((q[j] >> 2 * (row & 3) & 3) | (high[j] >> row & 1) << 2) - 4);
+}
+
+FDX_INLINE void fdx_four_bits(FDX_RUN_PARAMETERS, int has_fifth) {
+  int row = i >> 5;
+  const uint8_t *s = b + 4 + (row & 3);
+  const FDXByte *high = wide + 16 + (i & 31), *q = high + 32 * has_fifth + (row >> 1) * 32;
+  int first = s[0], second = s[4], third = s[8];
+  float scale = d * (row < 4 ? first & 63 : (third & 15) | first >> 6 << 4);
+  float least = m * (row < 4 ? second & 63 : third >> 4 | second >> 6 << 4);
+  FDX_EACH(j, n) {
+    int fifth = has_fifth ? high[j] >> row & 1 : 0;
+    v[j] = scale * ((q[j] >> 4 * (row & 1) & 15) | fifth << 4) - least;
+  }
+}
+
+FDX_INLINE void fdx_six_bits(FDX_RUN_PARAMETERS) {
+  int row = i >> 5;
+  const FDXByte *q = wide + (row >> 2) * 64 + (i & 63);
+  const FDXByte *high = wide + 128 + (row >> 2) * 32 + (i & 31);
+  float scale = d * (int8_t)b[192 + (i >> 4)];
+  FDX_EACH(j, n) {
+    v[j] = scale * (((q[j] >> 2 * (row & 2) & 15) | (high[j] >> 2 * (row & 3) & 3) << 4) - 32);
+  }
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""Making described Tensors from arrays and from other libraries' weights."""

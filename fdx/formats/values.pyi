@@ -1,3 +1,0 @@
-from fdx.core.tensor import Tensor
-
-def decode(tensor: Tensor, dtype: object) -> Tensor: ...

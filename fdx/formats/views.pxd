@@ -1,7 +1,0 @@
-from fdx.abi.dlpack cimport DLTensor
-from fdx.core.tensor cimport Tensor
-
-
-cdef Tensor sub_view(Tensor tensor, const DLTensor* view)
-cdef void align_data(DLTensor* view, Tensor tensor) noexcept
-cdef object read_base(const DLTensor* view)

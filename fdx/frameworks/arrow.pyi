@@ -1,4 +1,0 @@
-from fdx.frameworks.base import Reader
-
-reader: Reader
-ARRAY_TYPES: tuple[type, ...]

@@ -1,4 +1,0 @@
-from fdx.frameworks.base import Framework
-
-framework: Framework
-ARRAY_TYPES: tuple[type, ...]

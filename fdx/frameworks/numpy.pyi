@@ -1,9 +1,0 @@
-from typing import final
-
-from fdx.frameworks.base import Framework, Reader
-
-@final
-class ScalarReader(Reader):
-    def __init__(self, scalar: object) -> None: ...
-
-framework: Framework

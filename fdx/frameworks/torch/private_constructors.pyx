@@ -1,0 +1,182 @@
+# distutils: language = c++
+"""Private shortcut: making a torch tensor with the C++ constructors that from_blob ends in.
+
+The prototypes below spell the x86-64 System V calls of the exported symbols. A changed signature
+changes the symbol's name, so it is then not found. The module is C++ only to catch what they throw.
+"""
+
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
+from libc.stdint cimport int8_t, int64_t, uint16_t, uint32_t, uint64_t, uintptr_t
+
+from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.core.dtypes cimport MAX_ROWS, dtype_at
+from fdx.core.layout cimport SCATTERED
+from fdx.core.portable cimport decref_anywhere
+from fdx.core.tensor cimport Tensor
+from fdx.frameworks.base cimport from_byte_strides
+from fdx.frameworks.torch cimport private_tensor
+from fdx.frameworks.torch.private_storage cimport ONE_OWNER, StorageImpl, release_target
+from fdx.frameworks.torch.private_tensor cimport Geometry, TensorImpl, geometry_of, impl_of
+
+import ctypes
+import platform
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fdx.core.shortcuts import outside_transforms
+from fdx.frameworks.torch.modes import unobserved
+
+cdef struct DataPtr:
+    void* data
+    void (*deleter)(void*) noexcept nogil
+    void* context
+    int8_t device_type
+    int8_t device_index
+
+
+cdef extern from *:
+    """
+    static void (*make_storage)(void *, int64_t *, void *, void *, bool, uint32_t);
+    static void (*init_tensor)(void *, void *, uint64_t, uint16_t);
+    static void (*set_axes)(void *, int64_t *, size_t, int64_t *, size_t, int64_t *);
+    static PyObject *(*wrap_tensor)(void *);
+    """
+    void (*make_storage)(StorageImpl**, int64_t*, DataPtr*, void*, bint, uint32_t) except +
+    void (*init_tensor)(TensorImpl*, StorageImpl**, uint64_t, uint16_t) except +
+    void (*set_axes)(TensorImpl*, int64_t*, size_t, int64_t*, size_t, int64_t*) except +
+    object (*wrap_tensor)(TensorImpl**) except +
+    void* operator_new "::operator new"(size_t) except +
+    void operator_delete "::operator delete"(void*)
+
+cdef TensorImpl* undefined_impl  # What a handle holds once it has been moved from.
+cdef size_t tensor_bytes
+cdef uint64_t backend_keys[2]  # By torch's device type: CPU, CUDA.
+cdef uint16_t dtype_indexes[MAX_ROWS]  # One more than torch's index; 0 until first used.
+
+
+cdef void drop_tensor(void* tensor) noexcept nogil:
+    decref_anywhere(<PyObject*>tensor)
+
+
+cdef inline StorageImpl* new_storage(Tensor tensor, DLDevice device) except NULL:
+    cdef bint on_cuda = device.device_type == kDLCUDA
+    cdef int64_t nbytes = tensor.layout.high
+    cdef StorageImpl* storage
+    cdef DataPtr memory
+    memory.data = tensor.dl.data if nbytes else NULL
+    memory.deleter, memory.context = drop_tensor, <void*>tensor
+    memory.device_type, memory.device_index = on_cuda, device.device_id if on_cuda else -1
+    Py_INCREF(tensor)  # The storage takes this reference, and clears the context.
+    try:
+        make_storage(&storage, &nbytes, &memory, NULL, False, 0)
+    finally:
+        Py_XDECREF(<PyObject*>memory.context)
+    return storage
+
+
+cdef inline TensorImpl* new_impl(Tensor tensor, DLDevice device) except NULL:
+    cdef int row = tensor.layout.row
+    if dtype_indexes[row] == 0:
+        dtype_indexes[row] = find_dtype_index(dtype_at(row).name) + 1
+    cdef StorageImpl* storage = new_storage(tensor, device)
+    cdef TensorImpl* impl = NULL
+    cdef TensorImpl* unbuilt = NULL
+    try:
+        unbuilt = <TensorImpl*>operator_new(tensor_bytes)
+        init_tensor(
+            unbuilt, &storage, backend_keys[device.device_type == kDLCUDA], dtype_indexes[row] - 1
+        )
+        impl = unbuilt
+    finally:
+        if impl == NULL:
+            operator_delete(unbuilt)
+            if storage != NULL:
+                release_target(storage)
+    impl.counts = ONE_OWNER
+    return impl
+
+
+cdef object construct(Tensor tensor, DLDevice device):
+    """What the exchange table would give for a tensor that torch accepts."""
+    cdef TensorImpl* impl = new_impl(tensor, device)
+    cdef Geometry* geometry = geometry_of(impl, private_tensor.python_words)
+    cdef int axis, ndim = tensor.dl.ndim
+    cdef int64_t no_offset[2]
+    try:
+        if ndim <= 3 and not tensor.layout.traits & SCATTERED:
+            # A new tensor's layout flags already say contiguous, and not channels-last.
+            geometry.ndim, geometry.numel = ndim, tensor.layout.size
+            for axis in range(ndim):
+                geometry.axes[axis] = tensor.dl.shape[axis]
+                geometry.axes[private_tensor.INLINE_AXES + axis] = tensor.dl.strides[axis]
+        else:
+            no_offset[0] = no_offset[1] = 0
+            set_axes(impl, tensor.dl.shape, ndim, tensor.dl.strides, ndim, no_offset)
+        return wrap_tensor(&impl)
+    finally:
+        if impl != undefined_impl:
+            release_target(impl)
+
+
+cdef int find_dtype_index(str name) except -1:
+    with unobserved():
+        probe = torch.empty(16, dtype=torch.uint8, device="cpu").view(getattr(torch, name))
+    return geometry_of(impl_of(probe), private_tensor.python_words).dtype
+
+
+cdef int bind(void* slot, str library, str symbol) except -1:
+    found = getattr(ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / library)), symbol)
+    (<uintptr_t*>slot)[0] = ctypes.cast(found, ctypes.c_void_p).value
+    return 0
+
+
+def summary(array):
+    formats = (torch.contiguous_format, torch.channels_last, torch.channels_last_3d)
+    storage = array.untyped_storage()
+    return (
+        type(array), array.dtype, array.device, array.shape, array.stride(), array.numel(),
+        array.storage_offset(), array.data_ptr(), storage.nbytes(), storage.resizable(),
+        array._use_count(), torch._C._dispatch_keys(array).raw_repr(), array.is_inference(),
+        {form: array.is_contiguous(memory_format=form) for form in formats},
+    )
+
+
+def self_test():
+    global tensor_bytes
+    if not private_tensor.enabled or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return False
+    bind(&make_storage, "libc10.so", "_ZN3c1017make_storage_implENS_11StorageImpl15use_byte_size_tE"
+         "NS_6SymIntENS_7DataPtrEPNS_9AllocatorEbSt8optionalINS_6DeviceEE")
+    bind(&init_tensor, "libc10.so",
+         "_ZN3c1010TensorImplC1EONS_7StorageENS_14DispatchKeySetEN6caffe28TypeMetaE")
+    bind(&set_axes, "libc10.so",
+         "_ZN3c1010TensorImpl21set_sizes_and_stridesENS_8ArrayRefINS_6SymIntEEES3_St8optionalIS2_E")
+    bind(&wrap_tensor, "libtorch_python.so", "_Z16THPVariable_WrapON2at10TensorBaseE")
+    bind(&undefined_impl, "libc10.so", "_ZN3c1019UndefinedTensorImpl10_singletonE")
+    tensor_bytes = sizeof(TensorImpl) + (private_tensor.python_words - 2) * 8 + sizeof(Geometry)
+    for index, key in enumerate((torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)):
+        backend_keys[index] = torch._C.DispatchKeySet(key).raw_repr()
+
+    values = np.zeros((2, 3, 4, 5), np.int16)
+    for view in (values[0], values[:, :, ::2], values.transpose(0, 3, 1, 2), np.array(1)):
+        tensor = from_byte_strides(
+            view, <void*><uintptr_t>view.ctypes.data, DLDevice(kDLCPU, 0), view.dtype, view.shape,
+            view.strides, False,
+        )
+        ours, theirs = construct(tensor, DLDevice(kDLCPU, 0)), torch.from_numpy(view)
+        if summary(ours) != summary(theirs):
+            return False
+    return True
+
+
+try:
+    ENABLED = outside_transforms(self_test)
+except (AttributeError, OSError, RuntimeError):
+    ENABLED = False
+
+
+def tested_builder():
+    """The address of construct(), or 0 if it failed its test."""
+    return <uintptr_t>construct if ENABLED else 0

@@ -1,4 +1,0 @@
-from fdx.core.tensor cimport Tensor
-
-
-cdef Tensor resolve_small(object array)

@@ -1,0 +1,1 @@
+"""Host memory: allocation, copies, sub-byte packing, and the threads that share the work."""

@@ -1,0 +1,1 @@
+"""Checked arguments for kernels: Signature, and the C API."""
