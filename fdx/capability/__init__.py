@@ -28,50 +28,18 @@ if TYPE_CHECKING:
     from fdx.capability.tables import Backend
 
 __all__ = [
-    "MATH_FUNCTIONS",
-    "OPS",
-    "TFLOAT32",
-    "AddressType",
-    "AtomicUsage",
-    "Axis",
-    "Backend",
-    "BackendId",
-    "Capability",
-    "CapabilityError",
-    "DTypePolicy",
-    "Features",
-    "MmaConfig",
-    "NotProbedError",
-    "Op",
-    "OpCategory",
-    "Plane",
-    "ProbedBackend",
-    "Query",
-    "ScaledMmaConfig",
-    "SemanticType",
-    "SupportLevel",
-    "Target",
-    "Tma",
-    "TypeUsage",
-    "UnsupportedOperationError",
-    "backend",
-    "cpu_features",
-    "cuda_features",
-    "output_dtype",
-]
+    "MATH_FUNCTIONS", "OPS", "TFLOAT32", "AddressType", "AtomicUsage", "Axis", "Backend",
+    "BackendId", "Capability", "CapabilityError", "DTypePolicy", "Features", "MmaConfig",
+    "NotProbedError", "Op", "OpCategory", "Plane", "ProbedBackend", "Query", "ScaledMmaConfig",
+    "SemanticType", "SupportLevel", "Target", "Tma", "TypeUsage", "UnsupportedOperationError",
+    "backend", "cpu_features", "cuda_features", "output_dtype",
+]  # fmt: skip
 
 # Searched in this order, so that probing, the slowest to load, loads only for its own names.
 _MODULES = (
-    "features",
-    "cpu_table",
-    "cuda_table",
-    "catalog",
-    "entries",
-    "refusals",
-    "tables",
-    "dialects",
+    "features", "cpu_table", "cuda_table", "catalog", "entries", "refusals", "tables", "dialects",
     "probing",
-)
+)  # fmt: skip
 
 
 def __dir__() -> list[str]:

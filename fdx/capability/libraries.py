@@ -34,6 +34,7 @@ class Library(ABC):
     namespace: ClassVar[str | None] = None
     """The module with NumPy's functions. Without one, its operations are not probed."""
     has_read_only: ClassVar[bool] = False
+    prefers_gpu: ClassVar[bool] = False
     device_types: ClassVar[tuple[DeviceType, ...]]
     renamed: ClassVar[dict[str, str]] = {}
     """The full paths of functions that are not in `namespace` under NumPy's name."""
@@ -49,7 +50,8 @@ class Library(ABC):
                 + " or ".join(kind.name.lower() for kind in self.device_types)
             )
         self.module: Any = importlib.import_module(self.name)
-        kind, index = device or (self._default_device_type(), CURRENT)
+        on_gpu = device is None and self.prefers_gpu and self._gpu_count()
+        kind, index = device or (DeviceType.CUDA if on_gpu else self.device_types[0], CURRENT)
         count = 1 if kind == DeviceType.CPU else self._gpu_count()
         if max(index, 0) >= count:
             raise UnsupportedDeviceError(
@@ -62,9 +64,6 @@ class Library(ABC):
     @property
     def version(self) -> str:
         return str(self.module.__version__)
-
-    def _default_device_type(self) -> DeviceType:
-        return self.device_types[0]
 
     def _gpu_count(self) -> int:
         return 0
@@ -89,12 +88,12 @@ class Library(ABC):
         return nullcontext()
 
     @abstractmethod
-    def from_host(self, values: NDArray[Any]) -> Any:
-        """The values in new, row-major memory. UnsupportedDTypeError if it lacks the dtype."""
-
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         """The values by the library's usual call, which may keep their memory and layout."""
-        return self.from_host(values)
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        """The values in new, row-major memory. UnsupportedDTypeError if it lacks the dtype."""
+        return self.as_it_comes(values.copy())
 
     def read_only(self, values: NDArray[Any]) -> Any:
         """For read-only values, if the library has read-only arrays."""
@@ -126,9 +125,6 @@ class NumPy(Library):
     name = namespace = "numpy"
     device_types = (DeviceType.CPU,)
     has_read_only = True
-
-    def from_host(self, values: NDArray[Any]) -> Any:
-        return values.copy()
 
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         return values
@@ -164,7 +160,7 @@ class Torch(Library):
             yield
 
     # Both ways go as bytes, since a dtype may lack even a copy kernel.
-    def from_host(self, values: NDArray[Any]) -> Any:
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
         dtype = getattr(self.module, values.dtype.name, None)
         if dtype is None or as_dtype(values.dtype).bits < 8:
             raise UnsupportedDTypeError(f"torch has no dtype {values.dtype.name}")
@@ -225,7 +221,7 @@ class CuPy(Library):
                 raise InconclusiveError("a CUDA graph is being captured")
             yield
 
-    def from_host(self, values: NDArray[Any]) -> Any:
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
         return self.module.asarray(_bytes_of(values)).view(values.dtype).reshape(values.shape)
 
     def to_host(self, array: Any) -> NDArray[Any]:
@@ -253,10 +249,7 @@ class Jax(Library):
     name, namespace = "jax", "jax.numpy"
     device_types = (DeviceType.CPU, DeviceType.CUDA)
     renamed: ClassVar = {"rsqrt": "jax.lax.rsqrt", "erf": "jax.lax.erf"}
-    has_read_only = True
-
-    def _default_device_type(self) -> DeviceType:
-        return DeviceType.CUDA if self._gpu_count() else DeviceType.CPU
+    has_read_only = prefers_gpu = True
 
     def _gpu_count(self) -> int:
         try:
@@ -301,9 +294,6 @@ class PyArrow(Library):
     name = "pyarrow"
     device_types = (DeviceType.CPU,)
     has_read_only = True
-
-    def from_host(self, values: NDArray[Any]) -> Any:
-        return self.as_it_comes(values.copy())
 
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         return (self.module.array if values.ndim == 1 else self.module.Tensor.from_numpy)(values)
@@ -350,9 +340,6 @@ class Fdx(Library):
         return lambda producer, **more: self.module.from_dlpack(
             producer, stream=self._stream, **more
         )
-
-    def from_host(self, values: NDArray[Any]) -> Any:
-        return self.as_it_comes(values.copy())
 
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         return self.from_dlpack(values, device=self.device)

@@ -11,16 +11,6 @@ from fdx.conformance.validate.report import Report
 from fdx.conformance.validate.validation import validate
 
 __all__ = [
-    "Adapter",
-    "AdapterError",
-    "Finding",
-    "NegotiatingProducer",
-    "Report",
-    "Result",
-    "Run",
-    "SyntheticProducer",
-    "check",
-    "load_adapter",
-    "pytest_suite",
-    "validate",
-]
+    "Adapter", "AdapterError", "Finding", "NegotiatingProducer", "Report", "Result", "Run",
+    "SyntheticProducer", "check", "load_adapter", "pytest_suite", "validate",
+]  # fmt: skip

@@ -1,23 +1,23 @@
-# All that the first layers need from later ones. fdx/wiring.pyx implements it.
-cdef class LaterLayers:
+# All that the first layers need from later ones. fdx/wiring.pyx fills it in.
+cdef struct LaterLayers:
     # The DeviceInfo of each GPU, by ordinal.
-    cdef list visible_gpus(self)
+    list (*visible_gpus)()
     # The current Stream of each framework that this process uses on the GPU.
-    cdef list current_streams(self, int device)
+    list (*current_streams)(int device)
     # The capsule with the C API's table, for the module name that compiled extensions import.
-    cdef object c_api(self)
+    object (*c_api)()
 
-    # The rest serve the Tensor methods of those names. `tensor` is a Tensor.
-    cdef object prepare_export(self, tensor, bint legacy, device, copy, stream)  # __dlpack__
-    cdef object interface_stream(self, tensor)  # __cuda_array_interface__
-    cdef object to_numpy(self, tensor, copy)  # __array__
-    cdef object origin(self, tensor)
-    cdef object with_backend(self, tensor, backend)
-    cdef object export(self, tensor, accept, stream, copy)
-    cdef object decode(self, tensor, dtype)
-    cdef object reduce(self, tensor, protocol)
-    cdef object deep_copy(self, tensor)
+    # The rest serve the Tensor methods of those names. Tensor's module imports this one, so
+    # `tensor` cannot be declared as what it is.
+    object (*prepare_export)(tensor, bint legacy, device, copy, stream)  # __dlpack__
+    object (*interface_stream)(tensor)  # __cuda_array_interface__
+    object (*to_numpy)(tensor, copy)  # __array__
+    object (*origin)(tensor)
+    object (*with_backend)(tensor, backend)
+    object (*export)(tensor, accept, stream, copy)
+    object (*decode)(tensor, dtype)
+    object (*reduce)(tensor, protocol)
+    object (*deep_copy)(tensor)
 
 
-cdef LaterLayers later()
-cdef void connect(LaterLayers implementation) noexcept
+cdef LaterLayers* later() noexcept

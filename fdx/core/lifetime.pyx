@@ -1,4 +1,8 @@
-"""Making and freeing Tensor objects, which would otherwise be most of a conversion's time."""
+"""Making and freeing Tensor objects.
+
+Cython's own slots would clear every field and allocate each object anew. These replace them: a few
+freed objects are reused, and a long chain of views is released without deep recursion.
+"""
 
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyTypeObject

@@ -1,6 +1,6 @@
 /* setup.py puts this before every module. Python 3.12 and 3.13 add to half of a reference count and
  * subtract from all of it. A wide load just after a narrow store stalls an x86 core, and Cython's
- * code is full of such pairs. An immortal object is left alone, as by Py_DECREF. */
+ * code is full of such pairs, so this adds to all of it. An immortal object is left alone. */
 #ifndef FDX_WHOLE_INCREMENTS_H_
 #define FDX_WHOLE_INCREMENTS_H_
 

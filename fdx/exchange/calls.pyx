@@ -14,6 +14,13 @@ cdef Framework native = load_framework("fdx"), numpy = load_framework("numpy")
 cdef Framework torch = None, cupy = None, jax = None
 
 
+cdef inline object convert_to(Framework framework, x, copy, device, bint allow_readonly):
+    cdef Request request
+    start_request(&request, framework, copy, device)
+    request.allow_readonly, request.keep_meaning = allow_readonly, framework is native
+    return convert(x, &request)
+
+
 def from_dlpack(x, /, *, copy=None, device=None, stream=None):
     """A checked Tensor over any array or DLPack capsule.
 
@@ -30,13 +37,11 @@ def from_dlpack(x, /, *, copy=None, device=None, stream=None):
 
 def to_numpy(x, /, *, copy=None):
     """A NumPy array with the values of `x`, in the same memory whenever that is safe."""
-    cdef Request request
     if type(x) is ndarray:  # NumPy's own calls for these take less time than a request.
         result = x if copy is None else copy_small(x) if copy is True else None
         if result is not None:
             return result
-    start_request(&request, numpy, copy, None)
-    return convert(x, &request)
+    return convert_to(numpy, x, copy, None, False)
 
 
 def to_torch(x, /, *, copy=None, device=None, bint allow_readonly=False):
@@ -45,12 +50,9 @@ def to_torch(x, /, *, copy=None, device=None, bint allow_readonly=False):
     Read-only memory is copied, unless `allow_readonly` promises that nothing will write to it.
     """
     global torch
-    cdef Request request
     if torch is None:
         torch = load_framework("torch")
-    start_request(&request, torch, copy, device)
-    request.allow_readonly = allow_readonly
-    return convert(x, &request)
+    return convert_to(torch, x, copy, device, allow_readonly)
 
 
 def to_cupy(x, /, *, copy=None, device=None, bint allow_readonly=False):
@@ -59,31 +61,22 @@ def to_cupy(x, /, *, copy=None, device=None, bint allow_readonly=False):
     Read-only memory is copied, unless `allow_readonly` promises that nothing will write to it.
     """
     global cupy
-    cdef Request request
     if cupy is None:
         cupy = load_framework("cupy")
-    start_request(&request, cupy, copy, device)
-    request.allow_readonly = allow_readonly
-    return convert(x, &request)
+    return convert_to(cupy, x, copy, device, allow_readonly)
 
 
 def to_jax(x, /, *, copy=None, device=None):
     """A JAX array with the values of `x`, in the same memory whenever that is safe."""
     global jax
-    cdef Request request
     if jax is None:
         jax = load_framework("jax")
-    start_request(&request, jax, copy, device)
-    return convert(x, &request)
+    return convert_to(jax, x, copy, device, False)
 
 
 def to(x, target, /, *, copy=None, device=None, bint allow_readonly=False):
     """The values of `x` in a library, given by its name or its module."""
-    cdef Request request
-    cdef Framework framework = target_named(target)
-    start_request(&request, framework, copy, device)
-    request.allow_readonly, request.keep_meaning = allow_readonly, framework is native
-    return convert(x, &request)
+    return convert_to(target_named(target), x, copy, device, allow_readonly)
 
 
 def to_like(x, like, /, *, copy=None):

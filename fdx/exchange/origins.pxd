@@ -1,4 +1,1 @@
-from fdx.core.tensor cimport Tensor
-
-
-cdef object origin_of_tensor(Tensor tensor)
+cdef object origin_of_tensor(source)

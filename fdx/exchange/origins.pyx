@@ -22,7 +22,8 @@ cdef object origin_object(const FDXOrigin* record, Attachment attached):
     )
 
 
-cdef object origin_of_tensor(Tensor tensor):
+cdef object origin_of_tensor(source):
+    cdef Tensor tensor = source
     cdef FDXOrigin record
     read_origin(tensor.attached, tensor.dl.device, &record)
     return origin_object(&record, tensor.attached)

@@ -3,4 +3,4 @@ from fdx.core.tensor cimport Tensor
 
 
 cdef Tensor attach(Tensor tensor, Attachment attached)
-cdef Tensor attach_backend(Tensor tensor, object backend)
+cdef object attach_backend(source, backend)

@@ -46,7 +46,8 @@ cdef Tensor attach(Tensor tensor, Attachment attached):
     return result
 
 
-cdef Tensor attach_backend(Tensor tensor, object backend):
+cdef object attach_backend(source, backend):
+    cdef Tensor tensor = source
     if not isinstance(backend, capability.Backend):
         raise BadArgumentError(
             f"backend is a {type_name(backend)}; it must be an fdx.capability.Backend"

@@ -1,6 +1,3 @@
-from fdx.core.tensor cimport Tensor
-
-
-cdef Tensor prepare_export(Tensor tensor, bint legacy, device, copy, stream)
-cdef object interface_stream(Tensor tensor)
+cdef object prepare_export(source, bint legacy, device, copy, stream)
+cdef object interface_stream(tensor)
 cdef int publish_table() except -1

@@ -31,7 +31,8 @@ from fdx.frameworks import native
 cdef Framework versioned_capsule = native.framework, legacy_capsule = native.legacy_capsule
 
 
-cdef Tensor prepare_export(Tensor tensor, bint legacy, device, copy, stream):
+cdef object prepare_export(source, bint legacy, device, copy, stream):
+    cdef Tensor tensor = source
     cdef Request request
     start_request(&request, legacy_capsule if legacy else versioned_capsule, copy, device)
     cdef DLDevice target = request.device
@@ -46,7 +47,7 @@ cdef Tensor prepare_export(Tensor tensor, bint legacy, device, copy, stream):
     return convert(tensor, &request)
 
 
-cdef object interface_stream(Tensor tensor):
+cdef object interface_stream(tensor):
     cdef Stream stream = own_stream(tensor)
     if stream.durable and stream.handle != LEGACY_STREAM:
         return stream.handle

@@ -13,27 +13,7 @@ from fdx.formats.sidecar import Sidecar
 from fdx.formats.validate.rechecks import findings
 
 __all__ = [
-    "Extent",
-    "Flag",
-    "Sidecar",
-    "Slot",
-    "Token",
-    "ValidationError",
-    "affine",
-    "annotate",
-    "bind",
-    "block_affine",
-    "bundle",
-    "check_block_table",
-    "codes",
-    "errors",
-    "findings",
-    "ggml",
-    "mx",
-    "nf4",
-    "packed",
-    "paged",
-    "rebuild",
-    "symbolic",
-    "wrap",
-]
+    "Extent", "Flag", "Sidecar", "Slot", "Token", "ValidationError", "affine", "annotate", "bind",
+    "block_affine", "bundle", "check_block_table", "codes", "errors", "findings", "ggml", "mx",
+    "nf4", "packed", "paged", "rebuild", "symbolic", "wrap",
+]  # fmt: skip

@@ -14,7 +14,7 @@ from importlib import import_module
 
 import numpy as np
 
-from fdx.errors import BadArgumentError, NotAnArrayError, type_name
+from fdx.errors import BadArgumentError
 from fdx.frameworks import buffers, dlpack, numpy
 from fdx.frameworks.registry import REGISTRY
 
@@ -77,15 +77,6 @@ cdef Reader choose_reader(object array):
         if "__dlpack__" in vars(base):
             return dlpack.producer_reader
     return buffers.BufferReader(array) if PyObject_CheckBuffer(array) else buffers.interface_reader
-
-
-cdef Framework framework_of(object like):
-    reader = reader_for(like)
-    if not isinstance(reader, Framework):
-        raise NotAnArrayError(
-            f"like is a {type_name(like)}; fdx cannot make arrays of that type"
-        )
-    return reader
 
 
 cdef object support_for(object entry):

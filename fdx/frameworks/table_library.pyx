@@ -12,13 +12,13 @@ from fdx.core.layout cimport PACKED, READ_ONLY, SCATTERED, on_gpu, same_device
 from fdx.core.stream cimport Stream, new_stream
 from fdx.core.tensor cimport Tensor, byte_count, export_tensor
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Reader
-from fdx.frameworks.dispatch cimport framework_of, reader_for
+from fdx.frameworks.dispatch cimport reader_for
 from fdx.frameworks.dlpack cimport TableReader, build_through_table, find_table, read_table
 from fdx.host.copies cimport ALIGNMENT
 
 from numpy import ndarray
 
-from fdx.errors import MalformedTensorError, ProducerError, type_name
+from fdx.errors import MalformedTensorError, NotAnArrayError, ProducerError, type_name
 
 
 @cython.final
@@ -49,12 +49,13 @@ cdef Framework framework_like(object like):
     cdef Reader reader = reader_for(like)
     if isinstance(reader, Framework):
         return <Framework>reader
-    if not isinstance(reader, TableReader):
-        return framework_of(like)
+    cdef DLPackExchangeAPI* table = NULL
+    if isinstance(reader, TableReader):
+        table = (<TableReader>reader).table
+    if table == NULL or table.managed_tensor_to_py_object_no_sync == NULL:
+        raise NotAnArrayError(f"like is a {type_name(like)}; fdx cannot make arrays of that type")
     cdef TableLibrary library = TableLibrary.__new__(TableLibrary)
-    library.name, library.table = type_name(like), (<TableReader>reader).table
-    if library.table.managed_tensor_to_py_object_no_sync == NULL:
-        return framework_of(like)
+    library.name, library.table = type_name(like), table
     library.accepts.dtypes, library.accepts.traits = ~0, PACKED
     library.accepts.gaps = library.accepts.host = library.accepts.gpu = True
     library.accepts.host_alignment = library.accepts.gpu_alignment = ELEMENT_ALIGNED

@@ -60,13 +60,12 @@ class Case(NamedTuple):
 
     def script(self, target: str) -> str:
         """Python that runs this case alone, with no isolation."""
-        package, _, module = self.function.__module__.rpartition(".")
+        module = self.function.__module__.rpartition(".")[2]
         arguments = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
         return (
             f"# {self.summary}\n"
-            "from fdx.conformance import load_adapter\n"
-            f"from {package} import {module}\n"
-            f"{module}.{self.function.__name__}(load_adapter({target!r}){arguments})\n"
+            "from fdx.conformance import load_adapter, suites\n"
+            f"suites.{module}.{self.function.__name__}(load_adapter({target!r}){arguments})\n"
         )
 
 
