@@ -1,5 +1,6 @@
 """Conversions that must copy on the host, against NumPy's copy and the framework's own import."""
 
+from functools import partial
 from math import isqrt
 from typing import Any
 
@@ -12,11 +13,6 @@ import fdx
 
 SIZES = {"1 KiB": 10, "256 KiB": 18, "16 MiB": 24, "256 MiB": 28}
 CPU = jax.devices("cpu")[0]
-
-
-def read_only(array: Any) -> Any:
-    array.flags.writeable = False
-    return array
 
 
 def via_copy(array: Any) -> Any:
@@ -40,7 +36,7 @@ def square(count: int) -> Any:
 
 
 CASES: dict[str, tuple[Any, Call, Call]] = {
-    "Read-only to torch": (lambda n: read_only(floats(n)), fdx.to_torch, via_copy),
+    "A plain copy to torch": (floats, partial(fdx.to_torch, copy=True), via_copy),
     "Reversed rows to torch": (lambda n: floats(n)[::-1], fdx.to_torch, via_copy),
     "Reversed columns to torch": (lambda n: floats(n)[:, ::-1], fdx.to_torch, via_copy),
     "Reversed and transposed to torch": (lambda n: floats(n)[::-1].T, fdx.to_torch, via_copy),

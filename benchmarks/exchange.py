@@ -1,6 +1,8 @@
 """Zero-copy conversions against each framework's own route: peer time over fdx time.
 
-python benchmarks/exchange.py [--chart FILE.svg]
+python benchmarks/exchange.py [--gpu-only] [--chart FILE.svg]
+
+With FDX_SHORTCUTS=0, it times the public routes.
 """
 
 import argparse
@@ -60,6 +62,11 @@ def on_cpu() -> None:
     def array(shape: Any) -> Any:
         return np.empty(shape, np.float32)
 
+    def read_only(shape: Any) -> Any:
+        values = array(shape)
+        values.flags.writeable = False
+        return values
+
     def bfloat16(shape: Any) -> Any:
         return torch.empty(shape, dtype=torch.bfloat16)
 
@@ -73,6 +80,9 @@ def on_cpu() -> None:
     compare("to_numpy(bfloat16)", fdx.to_numpy, "views via int16", through_int16, bfloat16, many)
     compare("to_torch(numpy)", fdx.to_torch, "`torch.from_numpy`", torch.from_numpy, array, many)
     compare("to_torch(numpy)", fdx.to_torch, "`torch.from_dlpack`", torch.from_dlpack, array, many)
+    if fdx.plan(read_only(1), "torch").level is fdx.SupportLevel.NATIVE:
+        unsafe = torch.from_dlpack
+        compare("to_torch(read-only)", fdx.to_torch, "`torch.from_dlpack`", unsafe, read_only, many)
     if find_spec("tvm_ffi"):
         from tvm_ffi import from_dlpack as tvm
 
@@ -92,6 +102,9 @@ def on_gpu() -> None:
     def array(shape: Any) -> Any:
         return cp.empty(shape, np.float32)
 
+    def jax_array(shape: Any) -> Any:
+        return jax.numpy.zeros(shape).block_until_ready()
+
     def both_ways(cupy_route: Call, torch_route: Call) -> None:
         for name, ours, peer, make, library in (
             ("to_cupy(torch)", fdx.to_cupy, cupy_route, tensor, "cp"),
@@ -103,6 +116,8 @@ def on_gpu() -> None:
     both_ways(cp.asarray, torch.as_tensor)
     both_ways(cp.from_dlpack, torch.from_dlpack)
     compare(JAX_SHARED, share_with_jax, "`jnp.from_dlpack`", jax.numpy.from_dlpack, tensor, 50)
+    compare("to_torch(jax)", fdx.to_torch, "`torch.from_dlpack`", torch.from_dlpack, jax_array, 50)
+    compare("to_cupy(jax)", fdx.to_cupy, "`cp.from_dlpack`", cp.from_dlpack, jax_array, 50)
     table("GPU, two streams")
     with torch.cuda.stream(torch.cuda.Stream()), cp.cuda.Stream(non_blocking=True):
         both_ways(cp.from_dlpack, torch.from_dlpack)
@@ -133,11 +148,13 @@ def draw(path: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chart", help="also draw the ratios to this file")
-    chart = parser.parse_args().chart
+    parser.add_argument("--gpu-only", action="store_true")
+    arguments = parser.parse_args()
     describe_machine("numpy", "torch", "jax")
-    on_cpu()
+    if not arguments.gpu_only:
+        on_cpu()
     if torch.cuda.is_available():
         print(f"\n{torch.cuda.get_device_name()}")
         on_gpu()
-    if chart:
-        draw(chart)
+    if arguments.chart:
+        draw(arguments.chart)

@@ -192,7 +192,8 @@ class Torch(Library):
         return {"Tensor.cpu().numpy": lambda tensor: tensor.cpu().numpy()}
 
     def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+        """data_ptr() would make a copy-on-write tensor copy."""
+        return int(getattr(array, "const_data_ptr", array.data_ptr)())
 
     def accumulate_matmul(self, a: Any, b: Any, out: Any, alpha: int, beta: int) -> None:
         out.addmm_(a, b, alpha=alpha, beta=beta)

@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Sequence
 
-from fdx.commands import abi, check, devices, matrix
+from fdx.commands import abi, check, devices, doctor, matrix
 from fdx.conformance import AdapterError
 from fdx.conformance.header_layout import HeaderError
 from fdx.errors import ExchangeError
 
 _COMMANDS = {
     "matrix": (matrix, "convert between the installed frameworks"),
+    "doctor": (doctor, "show the versions, the GPUs and the state of each shortcut"),
     "devices": (devices, "list the visible GPUs"),
     "check": (check, "run the DLPack conformance suites on libraries"),
     "abi": (abi, "print the struct layouts, or compare a dlpack.h"),

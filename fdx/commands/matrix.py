@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
+from statistics import median
 from time import perf_counter_ns
 from typing import Any
 
 from fdx.capability import SupportLevel
+from fdx.commands.doctor import shortcuts
 from fdx.conformance import samples
 from fdx.core.dtypes import as_dtype
 from fdx.errors import ExchangeError
@@ -24,6 +26,7 @@ _OUTCOMES = {
     SupportLevel.UNSUPPORTED: "refused",
 }
 _BATCH_NS, _BATCHES = 200_000, 5
+_LABEL, _COLUMN = 12, 16
 
 Route = Callable[[Any], Any]
 
@@ -83,12 +86,10 @@ def _convert(source: str, target: str, dtype: str, array: Any, values: Any) -> C
 
 
 def _works(route: Route, array: Any, values: Any) -> bool:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return samples.same_bits(samples.read_values(route(array)), values)
-        except Exception:  # Each framework refuses with a different type.
-            return False
+    try:
+        return samples.same_bits(samples.read_values(route(array)), values)
+    except Exception:  # Each framework refuses with a different type.
+        return False
 
 
 def _time(route: Route, array: Any) -> int:
@@ -103,16 +104,35 @@ def _time(route: Route, array: Any) -> int:
     return best
 
 
-def report(cells: Sequence[Cell]) -> Iterator[str]:
-    """The lines of a table for each pair, then the totals."""
-    totals: Counter[str] = Counter()
+def grid(cells: Sequence[Cell]) -> Iterator[str]:
+    """One screen: a row for each source, and a column for each target."""
+    targets = sorted({cell.target for cell in cells}, key=lambda name: (name == "fdx", name))
+    yield "from \\ to".ljust(_LABEL) + "".join(name.ljust(_COLUMN) for name in targets).rstrip()
+    for source, group in groupby(cells, lambda cell: cell.source):
+        row = list(group)
+        texts = (_summary([cell for cell in row if cell.target == name]) for name in targets)
+        yield source.ljust(_LABEL) + "".join(text.ljust(_COLUMN) for text in texts).rstrip()
+    yield ""
+    yield "Each pair: dtypes shared/copied/refused, and fdx's median speed over its own route's."
+    for cell in cells:
+        if cell.outcome == "WRONG":
+            yield f"WRONG: {cell.source} -> {cell.target}, {cell.dtype}: {cell.reason}"
+
+
+def _summary(cells: Sequence[Cell]) -> str:
+    counts = Counter(cell.outcome for cell in cells)
+    ratios = [cell.own_ns / cell.fdx_ns for cell in cells if cell.own_ns and cell.fdx_ns]
+    text = "/".join(str(counts[outcome]) for outcome in _OUTCOMES.values()) if cells else "-"
+    return f"{text} {median(ratios):.1f}x" if ratios else text
+
+
+def listing(cells: Sequence[Cell]) -> Iterator[str]:
+    """The lines of a table for each pair."""
     for (source, target), group in groupby(cells, lambda cell: (cell.source, cell.target)):
         yield f"{source + ' -> ' + target:<32}{'fdx':>12}{'own route':>13}"
         for cell in group:
-            totals[cell.outcome] += 1
             yield f"  {cell.dtype:<21}{cell.outcome:<9}{_details(cell)}"
         yield ""
-    yield ", ".join(f"{totals[name]} {name}" for name in ("shared", "copied", "refused", "WRONG"))
 
 
 def _details(cell: Cell) -> str:
@@ -128,15 +148,23 @@ def _details(cell: Cell) -> str:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", action="append", help="only this dtype; may be repeated")
+    parser.add_argument("--list", action="store_true", help="a line for each pair and dtype")
     parser.add_argument("--json", action="store_true", help="print a JSON list")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
     dtypes = [as_dtype(name).name for name in arguments.dtype or samples.DTYPES]
-    cells = list(survey(dtypes))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of the frameworks, about their rarer dtypes.
+        cells = list(survey(dtypes))
     if arguments.json:
         print(json.dumps([asdict(cell) for cell in cells], indent=2))
     else:
-        print(*report(cells), sep="\n")
+        print(*(listing if arguments.list else grid)(cells), sep="\n")
+        for name, reason in shortcuts().items():
+            if reason is not None:
+                print(f"The shortcut for {name} is off: {reason}.")
+        totals = Counter(cell.outcome for cell in cells)
+        print(", ".join(f"{totals[name]} {name}" for name in (*_OUTCOMES.values(), "WRONG")))
     return any(cell.outcome == "WRONG" for cell in cells)

@@ -53,6 +53,7 @@ cdef struct Layout:
 cdef uint32_t inspect_layout(const DLTensor* tensor, uint32_t traits, Layout* out) noexcept nogil
 cdef list explain_faults(const DLTensor* tensor, uint32_t faults)
 cdef bint is_dense(const DLTensor* tensor, const Layout* layout) noexcept nogil
+cdef bint may_overlap(const DLTensor* view) noexcept
 cdef void fill_row_major(int ndim, const int64_t* shape, int64_t* strides) noexcept nogil
 cdef tuple axes_tuple(const int64_t* values, int ndim, int64_t scale=*)
 cdef int read_axes(object values, str name, int64_t* out) except -1

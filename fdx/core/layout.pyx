@@ -3,6 +3,7 @@
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport llabs
 
 from fdx.abi.dlpack cimport DLTensor, kDLCPU, kDLOpenCL, kDLTrn, kDLVulkan
 from fdx.core.dtypes cimport element_bits, element_bytes, find_row
@@ -172,6 +173,27 @@ cdef bint is_dense(const DLTensor* tensor, const Layout* layout) noexcept nogil:
         else:
             return False
     return True
+
+
+cdef bint may_overlap(const DLTensor* view) noexcept:
+    """False if each step clears all that the shorter ones reach, as after any slicing."""
+    cdef int64_t step, reach = 0
+    cdef int axis, other
+    for axis in range(view.ndim - 1, -1, -1):  # Usually the steps are already in order.
+        if view.shape[axis] > 1 and llabs(view.strides[axis]) <= reach:
+            break
+        reach += (view.shape[axis] - 1) * llabs(view.strides[axis])
+    else:
+        return False
+    for axis in range(view.ndim):
+        if view.shape[axis] > 1:
+            step, reach = llabs(view.strides[axis]), 0
+            for other in range(view.ndim):
+                if other != axis and llabs(view.strides[other]) <= step:
+                    reach += (view.shape[other] - 1) * llabs(view.strides[other])
+            if step <= reach:
+                return True
+    return False
 
 
 cdef void fill_row_major(int ndim, const int64_t* shape, int64_t* strides) noexcept nogil:

@@ -21,6 +21,7 @@ cdef struct Request:
     bint unordered  # stream=-1
     bint allow_readonly
     bint for_one_call  # As in torch's own operators, storage is held but not locked.
+    bint only_reads  # For a kernel's argument that is not writable.
     bint keep_meaning  # For from_dlpack alone: every other consumer is blind to sidecars.
     bint source_is_ours  # This call made the source's Tensor, so no user holds it.
     bint dry_run  # For plan() and recover(): consume nothing, order nothing, lock nothing.

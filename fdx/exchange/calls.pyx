@@ -47,7 +47,8 @@ def to_numpy(x, /, *, copy=None):
 def to_torch(x, /, *, copy=None, device=None, bint allow_readonly=False):
     """A torch tensor with the values of `x`, in the same memory whenever that is safe.
 
-    Read-only memory is copied, unless `allow_readonly` promises that nothing will write to it.
+    Read-only memory is copied before the first write, or at once where torch cannot do that.
+    `allow_readonly` shares it unguarded, and promises that nothing will write to it.
     """
     global torch
     if torch is None:

@@ -17,7 +17,7 @@ cdef inline int start_request(
     request.consumer, request.stream, request.source_stream = <PyObject*>consumer, NULL, NULL
     request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
     request.unordered = request.allow_readonly = request.dry_run = request.keep_meaning = False
-    request.for_one_call = request.source_is_ours = False
+    request.for_one_call = request.source_is_ours = request.only_reads = False
     if copy is not None:
         read_copy_mode(copy, request)
     if device is not None:

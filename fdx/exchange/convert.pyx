@@ -89,6 +89,12 @@ cdef inline object deliver(Tensor tensor, Request* request):
         or route.device.device_type != kDLCPU or tensor.dl.device.device_type != kDLCPU
     ):
         return deliver_with_care(tensor, request, &route)
+    return build(tensor, request, &route)
+
+
+cdef inline object build(Tensor tensor, Request* request, Route* route):
+    if route.on_write:
+        return (<Framework>request.consumer).build_copy_on_write(tensor, route.device)
     return (<Framework>request.consumer).build(tensor, route.device)
 
 
@@ -120,7 +126,7 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
     elif tensor.ready is not None:
         tensor = view_of(tensor)
         tensor.ready = None
-    return (<Framework>request.consumer).build(tensor, route.device)
+    return build(tensor, request, route)
 
 
 cdef object deliver_computed(Deferred deferred, Request* request, Route* route):

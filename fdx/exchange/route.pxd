@@ -21,6 +21,7 @@ cdef struct Route:
     uint32_t causes  # None means share.
     DLDevice device  # What the result calls its device.
     bint pair_up  # Share packed float4 as pairs.
+    bint on_write  # Share read-only memory, which the consumer copies before it writes.
 
 
 cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1

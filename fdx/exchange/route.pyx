@@ -6,7 +6,7 @@ from fdx.abi.dlpack cimport DLDevice, kDLBool, kDLCPU, kDLCUDA, kDLCUDAHost, kDL
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, element_bytes, has_row
 from fdx.core.layout cimport (
     BYTE_STRIDES, COPIED, DEFERRED, HANDED, NEGATIVE_STRIDES, PACKED, PADDED, READ_ONLY, SCATTERED,
-    SWAPPED, is_addressable, is_dense, on_gpu, on_host, same_device,
+    SWAPPED, is_addressable, is_dense, may_overlap, on_gpu, on_host, same_device,
 )
 from fdx.core.request cimport ALWAYS, NEVER, NO_DEVICE, Request
 from fdx.core.tensor cimport Tensor, device_object
@@ -26,7 +26,7 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
     cdef Accepts* accepts = &(<Framework>request.consumer).accepts
     cdef uint32_t accepted = accepts.traits | (READ_ONLY if request.allow_readonly else 0)
     route.causes = tensor.layout.traits & OBSTACLES & ~accepted
-    route.pair_up = False
+    route.pair_up = route.on_write = False
     if request.copy == ALWAYS:
         route.causes |= ASKED
     if not has_row(
@@ -48,6 +48,10 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
             route.causes |= UNALIGNED
     if accepts.constant and tensor.layout.size:
         route_to_constant(tensor, request, route)
+    if route.causes == READ_ONLY and accepts.copies_on_write and on_host(tensor.dl.device):
+        # Elements that share an address cannot be written apart, so by default those are copied.
+        if request.copy == NEVER or not may_overlap(&tensor.dl):
+            route.causes, route.on_write = 0, True
 
     if route.causes and request.copy == NEVER:
         raise CopyRequiredError(
@@ -175,6 +179,8 @@ cdef bint reaches_both_sides(Tensor tensor, Request* request, DLDevice target) e
 cdef str explain_route(Tensor tensor, Request* request, Route* route):
     cdef Framework consumer = <Framework>request.consumer
     name = consumer.name
+    if route.on_write:
+        return f"{name} shares this read-only memory, and copies it before the first write"
     if not route.causes:
         return f"{name} can use this memory as it is"
     if route.causes & DEFERRED:

@@ -23,6 +23,7 @@ cdef struct Accepts:
     # It takes its arrays never to change, and may overwrite one that is donated. Unless the caller
     # says copy=False, it shares only row-major memory that nobody else can write to or needs.
     bint constant
+    bint copies_on_write  # It can share read-only host memory until something writes to it.
     bint strict_booleans  # It computes wrongly with a byte that is neither 0 nor 1.
     bint any_label  # It keeps any DLDevice as it is. Frameworks know only CPU and CUDA.
 
@@ -46,6 +47,7 @@ cdef class Framework(Reader):
     cdef bint is_observed(self) except -1
     cdef object allocate(self, Tensor blank)
     cdef object build(self, Tensor tensor, DLDevice device)
+    cdef object build_copy_on_write(self, Tensor tensor, DLDevice device)
 
 
 cdef Stream requested_stream(Request* request, int device)

@@ -82,6 +82,9 @@ cdef class Framework(Reader):
         """Wrap a tensor that `accepts` allows, calling its device `device`."""
         raise NotImplementedError
 
+    cdef object build_copy_on_write(self, Tensor tensor, DLDevice device):
+        raise NotImplementedError
+
 
 cdef Stream requested_stream(Request* request, int device):
     """The stream on which the caller wants the data, or None if it has no preference."""

@@ -5,7 +5,6 @@ cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
-from libc.stdlib cimport llabs
 
 from fdx.abi.api cimport (
     FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE, FDXNeeds,
@@ -15,7 +14,7 @@ from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
     COPIED, HANDED, MAX_AXES, NEGATIVE_STRIDES, PACKED, READ_ONLY, SCATTERED, Layout,
-    is_addressable, on_gpu, on_host,
+    is_addressable, may_overlap, on_gpu, on_host,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport ALWAYS, NEVER, Request
@@ -87,7 +86,7 @@ cdef Tensor admit_any(object array, const FDXNeeds* needs, bint for_one_call, Py
     start_request(&request, kernel, None, None)
     if not may_copy(needs):
         request.copy = NEVER
-    request.for_one_call = for_one_call
+    request.for_one_call, request.only_reads = for_one_call, not needs.flags & FDX_NEED_WRITABLE
     if sibling != NULL and (<Tensor>sibling).ready is not None:
         if not (<Tensor>sibling).layout.traits & COPIED:
             request.source_stream = <PyObject*>(<Tensor>sibling).ready
@@ -165,27 +164,6 @@ cdef bint is_column_major(const DLTensor* view) noexcept:
             return False
         step *= view.shape[axis]
     return True
-
-
-cdef bint may_overlap(const DLTensor* view) noexcept:
-    """False if each step clears all that the shorter ones reach, as after any slicing."""
-    cdef int64_t step, reach = 0
-    cdef int axis, other
-    for axis in range(view.ndim - 1, -1, -1):  # Usually the steps are already in order.
-        if view.shape[axis] > 1 and llabs(view.strides[axis]) <= reach:
-            break
-        reach += (view.shape[axis] - 1) * llabs(view.strides[axis])
-    else:
-        return False
-    for axis in range(view.ndim):
-        if view.shape[axis] > 1:
-            step, reach = llabs(view.strides[axis]), 0
-            for other in range(view.ndim):
-                if other != axis and llabs(view.strides[other]) <= step:
-                    reach += (view.shape[other] - 1) * llabs(view.strides[other])
-            if step <= reach:
-                return True
-    return False
 
 
 cdef Tensor mend(Tensor tensor, const FDXNeeds* needs, Misfit misfit):

@@ -11,6 +11,7 @@ from support import assert_same, places
 
 import fdx
 from fdx import errors
+from fdx.commands.doctor import shortcuts
 from fdx.conformance import structs
 from fdx.conformance.synthetic import SyntheticProducer
 
@@ -58,8 +59,9 @@ def test_read_only_memory_is_never_written(torch, tmp_path):
         assert not fdx.to_numpy(source).flags.writeable
         shared = fdx.to_torch(source, allow_readonly=True, copy=False)
         assert shared.data_ptr() == fdx.from_dlpack(source).data_ptr
-        with pytest.raises(errors.CopyRequiredError, match="read-only"):
-            fdx.to_torch(source, copy=False)
+        if shortcuts()["torch copy-on-write"]:  # The reason why it is off.
+            with pytest.raises(errors.CopyRequiredError, match="read-only"):
+                fdx.to_torch(source, copy=False)
 
 
 def test_overlapping_results_of_broadcast_arrays_are_read_only():

@@ -43,9 +43,9 @@ def check_all_modes(source, target, expected):
                 convert_to(target, source, copy=False)
             continue
         result = convert_to(target, source, copy=copy)
+        shared = address_of(result) == address_of(source)  # First, since numpy() may copy.
         assert_same(result, expected)
         if expected.size:
-            shared = address_of(result) == address_of(source)
             assert shared == (level is SupportLevel.NATIVE)
             assert not (shared and copy) and (shared or copy is not False)
     return level

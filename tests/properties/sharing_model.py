@@ -19,10 +19,13 @@ import numpy as np
 import torch
 
 import fdx
+from fdx.commands.doctor import shortcuts
+from fdx.conformance.samples import address_of
 from fdx.core.shortcuts import SHORTCUTS_ALLOWED
 
 SHAPE, STEPS, MOST_HOLDERS = (16, 16), 25, 5
 ON_GPU = sys.argv[1] == "cuda"
+COPIES_ON_WRITE = shortcuts()["torch copy-on-write"] is None
 CONVERTERS = {"numpy": fdx.to_numpy, "torch": fdx.to_torch, "jax": fdx.to_jax}
 CONVERTERS["fdx"] = fdx.from_dlpack
 STREAMS = {}
@@ -57,6 +60,7 @@ class Holder:
     block: Block
     readonly: bool
     owns_storage: bool = False  # A torch tensor whose memory came from torch's allocator.
+    borrowed: int = 0  # The read-only address that a torch tensor shows until its first write.
 
     @property
     def stream(self):
@@ -123,19 +127,27 @@ class Program:
         self.note("convert", source, kind, f"copy={copy}")
         self.follow(source)
         on_gpu = kind == "cupy" or (block.on_gpu and kind != "numpy")
-        can_share = on_gpu == block.on_gpu and not (source.readonly and kind in ("torch", "cupy"))
+        readonly = source.readonly
+        if copy is not False and source.borrowed and source.borrowed == address_of(source.array):
+            readonly, block = True, Block(block.values.copy(), False, immutable=True)
+        original = block
+        borrows = COPIES_ON_WRITE and readonly and kind == "torch" and not (on_gpu or copy)
+        can_share = on_gpu == block.on_gpu and not (readonly and kind in ("torch", "cupy"))
         try:
             array = CONVERTERS[kind](source.array, copy=copy)
         except fdx.errors.CopyRequiredError as error:
             assert copy is False and (not can_share or "not aligned" in str(error))
             return
-        assert can_share or copy is not False
+        assert can_share or borrows or copy is not False
         if kind == "jax" and copy is False:
             block.promised = True
-        elif copy or not can_share or (kind == "jax" and (on_gpu or not source.readonly)):
+        elif copy or not can_share or (kind == "jax" and (on_gpu or not readonly)):
             block = Block(block.values.copy(), on_gpu, immutable=kind == "jax")
-        block.viewed |= block is source.block
-        self.add(kind, array, block, readonly=source.readonly and block is source.block)
+        block.viewed |= block is original
+        self.add(kind, array, block, readonly=readonly and block is original)
+        if borrows:
+            self.holders[-1].borrowed = address_of(array)
+            assert address_of(array) == address_of(source.array)
 
     def write(self, holder):
         block = holder.block
@@ -169,6 +181,8 @@ class Program:
             return
         if holder.block.viewed and (holder.block.on_gpu or not SHORTCUTS_ALLOWED):
             return  # There, a view locks the storage until its stream has finished.
+        if torch._C._is_cow_tensor(holder.array):
+            return  # torch itself fails on the next write.
         self.note("resize", holder)
         self.follow(holder)
         storage = holder.array.untyped_storage()
@@ -206,8 +220,9 @@ class Program:
         self.note("pickle", holder)
         self.follow(holder)
         old = holder.block
+        readonly = holder.readonly or 0 < holder.borrowed == address_of(holder.array)
         loaded = pickle.loads(pickle.dumps(fdx.from_dlpack(holder.array)))
-        self.add("fdx", loaded, Block(old.values.copy(), old.on_gpu), readonly=holder.readonly)
+        self.add("fdx", loaded, Block(old.values.copy(), old.on_gpu), readonly=readonly)
 
     def fork(self, holder):
         """The child converts what is on the host, and its writes to its copies stay its own."""

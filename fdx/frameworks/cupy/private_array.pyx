@@ -1,6 +1,6 @@
 """Private shortcut: reading a CuPy array's fields in place, and skipping its Python constructor.
 
-The layouts are those of cupy/_core/core.pxd and cupy/cuda/memory.pxd in CuPy 13 and 14.
+The layouts are those of cupy/_core/core.pxd and cupy/cuda/memory.pxd in CuPy 14.2.
 """
 
 from cpython.ref cimport PyObject
@@ -13,7 +13,7 @@ from fdx.frameworks.base cimport fill_in_bytes
 
 import cupy
 
-from fdx.core.shortcuts import SHORTCUTS_ALLOWED
+from fdx.core.shortcuts import admit
 
 cdef struct Vector:
     int64_t* begin
@@ -57,7 +57,7 @@ cdef object new_array(tuple shape, object dtype, object memory, object strides):
     return array
 
 
-cdef bint self_test() except -1:
+def self_test():
     """The probe's memory is never touched, so this needs no GPU."""
     global allocate_array
     memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(4096, 64, None, 3), 8)
@@ -79,8 +79,4 @@ cdef bint self_test() except -1:
     return found == ((2, 3), (1, 4), 4104, 3)
 
 
-try:
-    enabled = SHORTCUTS_ALLOWED and self_test()
-except (AttributeError, BufferError, TypeError):
-    enabled = False
-ENABLED = enabled
+ENABLED = enabled = admit("cupy arrays", cupy.__version__, self_test)

@@ -32,11 +32,15 @@ from fdx.errors import (
 )
 from fdx.frameworks.jax import private_routes
 
+cdef enum:
+    MAX_SHARDINGS = 64
+
 cdef object export_array = private_routes.export_array, put = private_routes.put
 cdef object import_capsule = private_routes.import_capsule
 cdef object config = jax.config
 cdef dict jax_devices = {}
 cdef dict import_streams = {}
+cdef dict gpu_shardings = {}  # By id: the GPU, and the sharding. Asking takes several microseconds.
 cdef dict working_dtypes = {}
 cdef dict unexported = {}  # By dtype and platform. A refusal by JAX takes as long as the copy.
 
@@ -69,30 +73,44 @@ cdef class Jax(Framework):
             reason = unexported.get((array.dtype, array.platform()))
             if reason is not None:
                 return self.defer_to(np.array, array, reason)
-        # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
-        try:
-            return read_buffer(array, PyBUF_ND | PyBUF_FORMAT, False)
-        except (BufferError, ValueError):
-            pass
-        cdef Tensor tensor = self.read_capsule(array, request)
+        cdef Tensor tensor
+        cdef int gpu = self.known_gpu(array)
+        if gpu < 0:
+            try:  # The quickest way out, but only for NumPy's own dtypes, row-major, on one CPU.
+                return read_buffer(array, PyBUF_ND | PyBUF_FORMAT, False)
+            except (BufferError, ValueError):
+                pass
+        tensor = self.read_capsule(array, gpu, request)
         tensor.layout.traits |= READ_ONLY
         return tensor
 
-    cdef Tensor read_capsule(self, object array, Request* request):
+    cdef inline int known_gpu(self, object array) except -2:
+        """Its GPU's index if its sharding is one that was seen on a GPU, or else -1."""
+        found = gpu_shardings.get(id(array.sharding)) if gpu_shardings else None
+        return -1 if found is None else (<tuple>found)[0]
+
+    cdef Tensor read_capsule(self, object array, int gpu, Request* request):
         cdef Stream stream = None
-        cdef DLDevice device
+        cdef DLDevice device = DLDevice(kDLCUDA, gpu)
+        cdef bint is_view = keeps_a_view(request)
         if array.is_deleted():  # platform() would crash.
             raise ProducerError("this JAX array was deleted or donated, and has no values")
         try:
-            if len(array.sharding.device_set) > 1:
+            if gpu < 0 and len(array.sharding.device_set) > 1:
                 return self.defer_to(np.asarray, array, "it is sharded over several devices")
-            if array.platform() != "cpu":
+            if gpu < 0 and array.platform() != "cpu":
                 read_device(array.__dlpack_device__(), &device)
                 if device.device_type != kDLCUDA:
                     return read_producer(array, request)
+                if len(gpu_shardings) == MAX_SHARDINGS:
+                    gpu_shardings.clear()
+                gpu_shardings[id(array.sharding)] = (device.device_id, array.sharding)
+            if device.device_id >= 0:
                 stream = stream_for_producer(request, device)
-            keeper = undeletable_handle(array)
-            capsule = export_array(keeper, None if stream is None else stream.handle)
+            # A copy on a GPU lets go of the export before it returns.
+            lasting = is_view or stream is None
+            handle = undeletable_handle(array) if lasting else array.addressable_data(0)
+            capsule = export_array(handle, None if stream is None else stream.handle)
         except (RuntimeError, ValueError) as error:
             if array.dtype.name in SUBBYTE_NAMES:
                 reason = f"JAX does not export {array.dtype}"
@@ -100,11 +118,11 @@ cdef class Jax(Framework):
                 return self.defer_to(np.array, array, reason)
             raise producer_failure(array, error)
         cdef Tensor tensor = take_capsule(capsule)
-        tensor.owner = keeper
+        tensor.owner = handle
         if stream is not None and not request.dry_run:
             # A copy must let go of the array at once, or a donation would fail. So JAX's unnamed
             # streams wait for it. A view needs no such wait, since its guard holds the array.
-            guard(tensor, stream if keeps_a_view(request) else with_writer(stream, ANY_STREAM))
+            guard(tensor, stream if is_view else with_writer(stream, ANY_STREAM))
         return tensor
 
     cdef Tensor defer_to(self, object fetch, object array, str reason):

@@ -5,9 +5,10 @@ from functools import cache
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
-from fdx.core.shortcuts import SHORTCUTS_ALLOWED, outside_transforms
+from fdx.core.shortcuts import admit
 from fdx.cuda.streams import order_handles
 
 Exporter = Callable[[Any, int | None], Any]
@@ -51,12 +52,16 @@ def put_publicly(values: Any, device: Any) -> Any:
 
 def choose_routes() -> tuple[Exporter, Importer, Putter]:
     """The private routes if a round trip through them is right, else the public ones."""
-    if SHORTCUTS_ALLOWED:
-        try:
-            return outside_transforms(_private_routes)
-        except (AttributeError, ImportError, RuntimeError, TypeError, ValueError):
-            pass
-    return export_publicly, import_publicly, put_publicly
+    routes: list[tuple[Exporter, Importer, Putter]] = [
+        (export_publicly, import_publicly, put_publicly)
+    ]
+
+    def self_test() -> bool:
+        routes.append(_private_routes())
+        return True
+
+    admit("jax routes", jaxlib.__version__, self_test)
+    return routes[-1]
 
 
 def _private_routes() -> tuple[Exporter, Importer, Putter]:
@@ -65,10 +70,7 @@ def _private_routes() -> tuple[Exporter, Importer, Putter]:
     take: Any = _jax.dlpack_managed_tensor_to_buffer
     exporter: Exporter = _jax.buffer_to_dlpack_managed_tensor
 
-    def take_without_type(capsule: Any, device: Any, stream: int | None, _: int) -> Any:
-        return take(capsule, device, stream, None)
-
-    def take_with_type(capsule: Any, device: Any, stream: int | None, device_type: int) -> Any:
+    def importer(capsule: Any, device: Any, stream: int | None, device_type: int) -> Any:
         return take(capsule, device, stream, None, device_type)
 
     def put(values: Any, device: Any) -> Any:
@@ -79,7 +81,6 @@ def _private_routes() -> tuple[Exporter, Importer, Putter]:
     def sharding_on(device: Any) -> Any:
         return put_publicly(np.zeros(0, np.uint8), device).sharding
 
-    importer = take_with_type if "dl_device_type" in take.__doc__ else take_without_type
     device = jax.local_devices(backend="cpu")[0]
     values = np.arange(6, dtype=np.int16).reshape(2, 3)
     first = importer(values.__dlpack__(), device, None, 1)

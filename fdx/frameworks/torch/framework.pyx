@@ -6,17 +6,18 @@ from libc.stdint cimport uintptr_t
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport dtype_at, rows_named
 from fdx.core.layout cimport axes_tuple
-from fdx.core.request cimport Request
+from fdx.core.request cimport NEVER, Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, read_device
 from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, may_share, source_stream
 from fdx.frameworks.hidden cimport refuse_hidden_meaning
-from fdx.frameworks.torch cimport current, pinned, private_tensor, public
+from fdx.frameworks.torch cimport current, pinned, private_cow, private_tensor, public
 
 from importlib import import_module
 
 import torch
 
+from fdx.core.shortcuts import admit, verdicts
 from fdx.errors import UnsupportedDeviceError
 from fdx.frameworks.torch.keeper import clone_viewed_tensors_eagerly
 from fdx.frameworks.torch.modes import any_is_active, refuse_traced, unobserved
@@ -24,11 +25,17 @@ from fdx.frameworks.torch.modes import any_is_active, refuse_traced, unobserved
 ctypedef object (*Builder)(Tensor tensor, DLDevice device)
 
 cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
+try:  # A cimport would need the module, and that is built only where there is a C++ compiler.
+    constructors = import_module("fdx.frameworks.torch.private_constructors")
+except ImportError:
+    constructors = None
+    admit("torch constructors", torch.__version__, None, "a C++ compiler when fdx is built")
 
 
 @cython.final
 cdef class Torch(Framework):
-    cdef Builder builder
+    cdef Builder builders[2]  # For the host, and for a GPU.
+    cdef bint is_tested_on_gpu
     cdef object lazy_clone_override
 
     def __init__(self):
@@ -37,24 +44,22 @@ cdef class Torch(Framework):
         self.accepts.gaps = self.accepts.host = self.accepts.gpu = True
         # Its kernels assume this; complex128 at NumPy's 8 bytes can fault.
         self.accepts.host_alignment = self.accepts.gpu_alignment = ELEMENT_ALIGNED
-        self.builder = choose_builder()
+        self.accepts.copies_on_write = private_cow.enabled and private_tensor.enabled
+        self.builders[0] = self.builders[1] = public.build_publicly
+        if constructors is not None and constructors.ENABLED:
+            self.builders[0] = <Builder><uintptr_t>constructors.builder_address()
         self.lazy_clone_override = clone_viewed_tensors_eagerly()
 
     cdef Tensor read(self, object array, Request* request):
-        return self.read_in_mode(array, request) if in_mode() else self.read_plainly(array, request)
-
-    cdef Tensor read_in_mode(self, object array, Request* request):
-        refuse_traced(array)
-        with unobserved():
-            return self.read_plainly(array, request)
-
-    cdef inline Tensor read_plainly(self, object array, Request* request):
+        cdef bint exact = type(array) is TorchTensor or type(array) is Parameter
         cdef Tensor tensor = None
-        cdef bint exact = self.is_native(array)
-        if private_tensor.enabled and (exact or public.changes_nothing(type(array))):
-            tensor = read_privately(array, request)
+        if private_tensor.enabled:
+            if not private_tensor.in_mode() and (exact or public.changes_nothing(type(array))):
+                tensor = read_privately(array, request)
+        elif exact and public.can_read_quickly and not public.is_watched():
+            tensor = public.read_quickly(array, request)
         if tensor is None:
-            tensor = public.read_publicly(array, request)
+            tensor = read_with_care(array, request)
         if not exact:
             refuse_hidden_meaning(array, tensor)
         if tensor.ready is not None or tensor.deferred is not None or tensor.producer is not None:
@@ -118,7 +123,26 @@ cdef class Torch(Framework):
         return array
 
     cdef object build(self, Tensor tensor, DLDevice device):
-        return self.builder(tensor, device)
+        if device.device_type == kDLCUDA and not self.is_tested_on_gpu:
+            return self.build_first_on_gpu(tensor, device)
+        return self.builders[device.device_type == kDLCUDA](tensor, device)
+
+    cdef object build_first_on_gpu(self, Tensor tensor, DLDevice device):
+        array = public.build_publicly(tensor, device)
+        if constructors is not None and constructors.ENABLED and tensor.layout.size:
+            if constructors.agrees_with(tensor, array):
+                self.builders[1] = self.builders[0]
+            else:
+                verdicts["torch constructors"] = "its self-test failed on the GPU"
+        self.is_tested_on_gpu = tensor.layout.size > 0
+        return array
+
+    cdef object build_copy_on_write(self, Tensor tensor, DLDevice device):
+        array = self.build(tensor, device)
+        if tensor.layout.size:
+            private_tensor.learn(array, tensor)  # Reading it back publicly would copy it.
+            private_cow.copy_before_writes(private_tensor.impl_of(array).storage, tensor)
+        return array
 
 
 cdef inline bint in_mode() except -1:
@@ -130,15 +154,20 @@ cdef inline Tensor read_privately(object array, Request* request):
     if private_tensor.impl_of(array).autograd != NULL:
         if private_tensor.requires_grad(array) or public.in_dual_level():
             public.refuse_autograd(array)
-    return private_tensor.read_plain(array, may_share(request))
+    # copy=False promises a view that follows the tensor, so a copy-on-write one must copy first.
+    cdef bint read_only_will_do = request.copy != NEVER or request.only_reads or request.dry_run
+    return private_tensor.read_plain(array, may_share(request), read_only_will_do)
 
 
-cdef Builder choose_builder() except NULL:
-    try:  # By its address, since a cimport would need the module, and that needs a C++ compiler.
-        address = import_module("fdx.frameworks.torch.private_constructors").tested_builder()
-    except ImportError:
-        address = 0
-    return <Builder><uintptr_t>address if address else public.build_publicly
+cdef Tensor read_with_care(object array, Request* request):
+    cdef Tensor tensor = None
+    if not in_mode():
+        return public.read_publicly(array, request)
+    refuse_traced(array)
+    with unobserved():
+        if private_tensor.enabled and type(array) is TorchTensor:
+            tensor = read_privately(array, request)
+        return public.read_publicly(array, request) if tensor is None else tensor
 
 
 framework = Torch()

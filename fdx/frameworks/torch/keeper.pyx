@@ -1,62 +1,104 @@
 """Keeping the bytes of a torch storage alive under a view, through torch's own methods."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITE
-from cpython.memoryview cimport PyMemoryView_FromMemory
-from libc.stdint cimport uintptr_t
+from cpython.dict cimport PyDict_GetItem
+from cpython.ref cimport Py_INCREF, PyObject
+from libc.stdint cimport int64_t, uintptr_t
+
+from fdx.abi.dlpack cimport kDLCPU
+from fdx.core.tensor cimport Tensor
+from fdx.frameworks.torch cimport pinned
 
 from contextlib import suppress
-from threading import RLock
-from weakref import WeakValueDictionary, ref
 
 import torch
 
-cdef object keepers = WeakValueDictionary()  # By the id of the storage, which a Keeper holds.
-cdef object lock = RLock()
+
+cdef extern from "Python.h":
+    dict PyObject_GenericGetDict(object value, void* unused)
+
+
+cdef str KEY = "_fdx_keeper"
+cdef object CPU = torch.device("cpu")
+cdef object swap = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
+cdef object storage_at = torch._C._construct_storage_from_data_pointer
+cdef object is_shared = torch._C.StorageBase.is_shared
 
 
 @cython.final
-@cython.no_gc  # The collector must not clear the fields before the bytes have gone back.
+@cython.no_gc  # Views hold it, and it refers to its storage only while there are some.
 cdef class Keeper:
-    """What the views of one storage hold. While it lives, it owns the storage's host bytes.
+    """Counts the views of a storage's bytes. While there are any, it owns host bytes.
 
-    The storage gets a stand-in that frees nothing, so share_memory_() leaves the bytes alone.
+    It trades them for a stand-in that frees nothing, so share_memory_() leaves them alone.
     """
-    cdef object storage, owner
-    cdef object stand_in  # A weak reference, which dies when the storage moves.
     cdef uintptr_t address
-    cdef object __weakref__
-
-    def __init__(self, storage):
-        self.storage, self.address = storage, storage.data_ptr()
-        if storage.device.type != "cpu":
-            return
-        # torch knows shared memory by its deleter, and pinned memory by the deleter's context.
-        if hasattr(storage, "_swap_data_ptr_") and not (storage.is_shared() or is_pinned(storage)):
-            memory = PyMemoryView_FromMemory(<char*>self.address, storage.nbytes(), PyBUF_WRITE)
-            self.owner = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-            stand_in = ref(memory)
-            storage._swap_data_ptr_(self.owner)
-            self.stand_in = stand_in
-        elif storage.resizable():  # The only other way to stop a resize. It lasts for good.
-            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
-
-    def __dealloc__(self):
-        if self.stand_in is not None and self.stand_in() is not None:
-            self.storage._swap_data_ptr_(self.owner)
+    cdef int64_t nbytes, views
+    cdef object storage
+    cdef object other  # The stand-in, or while `has_bytes` the storage that owns the bytes.
+    cdef bint has_bytes
 
 
-def keeper_of(storage):
+cdef int keep_bytes(Tensor tensor, object storage, uintptr_t address, int64_t nbytes) except -1:
+    """Make a new Tensor a lasting view of the storage, which has that address and size."""
+    cdef dict attributes = PyObject_GenericGetDict(storage, NULL)
     cdef Keeper keeper
-    with lock:
-        keeper = keepers.get(id(storage))
-        if keeper is None or keeper.address != storage.data_ptr():
-            keeper = keepers[id(storage)] = Keeper(storage)
-        return keeper
+    with cython.critical_section(storage):
+        keeper = keeper_in(attributes)
+        if keeper is None or keeper.address != address or keeper.nbytes != nbytes:
+            keeper = attributes[KEY] = Keeper.__new__(Keeper)
+            keeper.address, keeper.nbytes = address, nbytes
+        keeper.views += 1
+        keeper.storage, tensor.owner = storage, keeper
+        tensor.releaser, tensor.resource = leave, <void*>keeper
+        if keeper.views == 1 and tensor.dl.device.device_type == kDLCPU:
+            take_bytes(keeper)
+    return 0
 
 
-cdef bint is_pinned(object storage) except -1:
-    return torch.cuda.is_initialized() and storage.is_pinned()
+cdef inline Keeper keeper_in(dict attributes):
+    cdef PyObject* found = PyDict_GetItem(attributes, KEY)
+    return None if found == NULL else <Keeper>found
+
+
+cdef inline int take_bytes(Keeper keeper) except -1:
+    storage = keeper.storage
+    # torch knows shared memory by its deleter, and pinned memory by the deleter's context.
+    if swap is None or is_shared(storage) or (
+        pinned.cuda_started and pinned.is_pinned(storage, <void*>keeper.address)
+    ):
+        if storage.resizable():  # The only other way to stop a resize. It lasts for good.
+            torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+        return 0
+    if keeper.other is None:
+        keeper.other = storage_at(keeper.address, CPU, keeper.nbytes)
+    swap(storage, keeper.other)
+    keeper.has_bytes = True
+    return 0
+
+
+cdef void leave(void* pointer) noexcept:
+    cdef Keeper keeper = <Keeper>pointer
+    storage = keeper.storage
+    with cython.critical_section(storage):
+        keeper.views -= 1
+        if keeper.views == 0:
+            if keeper.has_bytes:
+                give_back(keeper)
+            keeper.storage = None
+
+
+cdef inline void give_back(Keeper keeper) noexcept:
+    try:
+        # A storage with a stand-in cannot be resized, so it moves only to shared memory.
+        if is_shared(keeper.storage):
+            keeper.other, keeper.address = None, 0
+        else:
+            swap(keeper.storage, keeper.other)
+    except BaseException:
+        Py_INCREF(keeper.other)  # A leak is safe, and a storage without its bytes is not.
+        keeper.address = 0
+    keeper.has_bytes = False
 
 
 def clone_viewed_tensors_eagerly():
@@ -70,7 +112,8 @@ def clone_viewed_tensors_eagerly():
 
     def clone(keys, tensor):
         storage = tensor.untyped_storage()
-        if storage.resizable() and id(storage) not in keepers:
+        cdef Keeper keeper = keeper_in(vars(storage))
+        if storage.resizable() and (keeper is None or keeper.views == 0):
             with suppress(RuntimeError):  # torch refuses bytes that private_storage counts.
                 return lazily.call_boxed(keys, tensor)
         return tensor.clone()

@@ -10,7 +10,6 @@ import os
 
 import torch
 
-from fdx.core.shortcuts import SHORTCUTS_ALLOWED
 from fdx.errors import CudaUnavailableError
 
 cdef bint driver_loaded = False, driver_missing = False
@@ -42,7 +41,7 @@ def note_fork():
 
 
 if torch.version.cuda is not None:
-    if SHORTCUTS_ALLOWED and hasattr(torch.cuda, "_lazy_call"):
+    if hasattr(torch.cuda, "_lazy_call"):
         torch.cuda._lazy_call(note_start)
     else:
         note_start()

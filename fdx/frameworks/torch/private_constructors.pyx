@@ -1,8 +1,8 @@
 # distutils: language = c++
 """Private shortcut: making a torch tensor with the C++ constructors that from_blob ends in.
 
-The prototypes below spell the x86-64 System V calls of the exported symbols. A changed signature
-changes the symbol's name, so it is then not found. The module is C++ only to catch what they throw.
+The prototypes below spell the x86-64 System V calls of the exported symbols. The module is C++
+only to catch what they throw.
 """
 
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
@@ -18,15 +18,14 @@ from fdx.frameworks.torch cimport private_tensor
 from fdx.frameworks.torch.private_storage cimport ONE_OWNER, StorageImpl, release_target
 from fdx.frameworks.torch.private_tensor cimport Geometry, TensorImpl, geometry_of, impl_of
 
-import ctypes
 import platform
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from fdx.core.shortcuts import outside_transforms
+from fdx.core.shortcuts import admit
 from fdx.frameworks.torch.modes import unobserved
+from fdx.frameworks.torch.private_symbols import address_of
 
 cdef struct DataPtr:
     void* data
@@ -38,6 +37,11 @@ cdef struct DataPtr:
 
 cdef extern from *:
     """
+    #ifdef __linux__
+    #include <malloc.h>
+    #else
+    #define malloc_usable_size(block) 0
+    #endif
     static void (*make_storage)(void *, int64_t *, void *, void *, bool, uint32_t);
     static void (*init_tensor)(void *, void *, uint64_t, uint16_t);
     static void (*set_axes)(void *, int64_t *, size_t, int64_t *, size_t, int64_t *);
@@ -47,6 +51,7 @@ cdef extern from *:
     void (*init_tensor)(TensorImpl*, StorageImpl**, uint64_t, uint16_t) except +
     void (*set_axes)(TensorImpl*, int64_t*, size_t, int64_t*, size_t, int64_t*) except +
     object (*wrap_tensor)(TensorImpl**) except +
+    size_t malloc_usable_size(void*)
     void* operator_new "::operator new"(size_t) except +
     void operator_delete "::operator delete"(void*)
 
@@ -126,9 +131,8 @@ cdef int find_dtype_index(str name) except -1:
     return geometry_of(impl_of(probe), private_tensor.python_words).dtype
 
 
-cdef int bind(void* slot, str library, str symbol) except -1:
-    found = getattr(ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / library)), symbol)
-    (<uintptr_t*>slot)[0] = ctypes.cast(found, ctypes.c_void_p).value
+cdef int bind(void* slot, str name) except -1:
+    (<uintptr_t*>slot)[0] = address_of(name)
     return 0
 
 
@@ -145,17 +149,20 @@ def summary(array):
 
 def self_test():
     global tensor_bytes
-    if not private_tensor.enabled or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+    bind(&make_storage, "make_storage")
+    bind(&init_tensor, "init_tensor")
+    bind(&set_axes, "set_axes")
+    bind(&wrap_tensor, "wrap_tensor")
+    bind(&undefined_impl, "undefined_impl")
+    # The size of one that torch made, so that a field added at the end cannot overflow ours. The
+    # allocator sometimes adds a remainder, so the least of several counts.
+    probes = torch.empty(8, device="cpu").unbind()
+    tensor_bytes = malloc_usable_size(impl_of(probes[0]))
+    for probe in probes:
+        tensor_bytes = min(tensor_bytes, malloc_usable_size(impl_of(probe)))
+    cdef Geometry* end = geometry_of(impl_of(probe), private_tensor.python_words) + 1
+    if <char*>end > <char*>impl_of(probe) + tensor_bytes:
         return False
-    bind(&make_storage, "libc10.so", "_ZN3c1017make_storage_implENS_11StorageImpl15use_byte_size_tE"
-         "NS_6SymIntENS_7DataPtrEPNS_9AllocatorEbSt8optionalINS_6DeviceEE")
-    bind(&init_tensor, "libc10.so",
-         "_ZN3c1010TensorImplC1EONS_7StorageENS_14DispatchKeySetEN6caffe28TypeMetaE")
-    bind(&set_axes, "libc10.so",
-         "_ZN3c1010TensorImpl21set_sizes_and_stridesENS_8ArrayRefINS_6SymIntEEES3_St8optionalIS2_E")
-    bind(&wrap_tensor, "libtorch_python.so", "_Z16THPVariable_WrapON2at10TensorBaseE")
-    bind(&undefined_impl, "libc10.so", "_ZN3c1019UndefinedTensorImpl10_singletonE")
-    tensor_bytes = sizeof(TensorImpl) + (private_tensor.python_words - 2) * 8 + sizeof(Geometry)
     for index, key in enumerate((torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)):
         backend_keys[index] = torch._C.DispatchKeySet(key).raw_repr()
 
@@ -171,12 +178,18 @@ def self_test():
     return True
 
 
-try:
-    ENABLED = outside_transforms(self_test)
-except (AttributeError, OSError, RuntimeError):
-    ENABLED = False
+def agrees_with(Tensor tensor, theirs):
+    """The self-test for a GPU, on the first tensor that goes there."""
+    with unobserved():
+        return summary(construct(tensor, DLDevice(kDLCUDA, theirs.get_device()))) == summary(theirs)
 
 
-def tested_builder():
-    """The address of construct(), or 0 if it failed its test."""
-    return <uintptr_t>construct if ENABLED else 0
+def builder_address():
+    return <uintptr_t>construct
+
+
+ENABLED = admit(
+    "torch constructors", torch.__version__, self_test,
+    "the torch tensors shortcut" if not private_tensor.enabled
+    else "x86-64 Linux" * ((platform.system(), platform.machine()) != ("Linux", "x86_64")),
+)

@@ -10,7 +10,6 @@ the Itanium C++ ABI. The reference counts are as described from 2.10.
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 
@@ -23,7 +22,7 @@ import sys
 
 import torch
 
-from fdx.core.shortcuts import SHORTCUTS_ALLOWED, outside_transforms
+from fdx.core.shortcuts import admit
 
 
 cdef extern from "Python.h" nogil:
@@ -33,10 +32,6 @@ cdef extern from "Python.h" nogil:
 cdef enum:
     LOCK_BUCKETS = 4096
     MAX_DELETERS = 16
-    DELETE = 1  # Slots in the virtual table of intrusive_ptr_target.
-    RELEASE_RESOURCES = 2
-    INCREF_PYOBJECT = 3
-    DECREF_PYOBJECT = 4
 
 cdef enum Origin:
     UNKNOWN
@@ -62,6 +57,7 @@ cdef Origin known_origins[MAX_DELETERS]
 cdef int64_t known_count = 0
 cdef dict pinned_blocks = {}  # From a context to its Counted.
 cdef Lock* locks[LOCK_BUCKETS]  # A dict would cost more than the rest of a read.
+cdef Lock* spare_locks = NULL
 cdef object tables_lock = object()
 
 
@@ -195,14 +191,24 @@ cdef inline Lock** find_lock(StorageImpl* storage) noexcept:
     return link
 
 
-cdef int lock_storage(Tensor tensor, StorageImpl* storage) except -1:
+cdef inline Lock* new_lock() except NULL:
+    global spare_locks
+    cdef Lock* lock = spare_locks
+    if lock == NULL:
+        lock = <Lock*>malloc(sizeof(Lock))
+        if lock == NULL:
+            raise MemoryError()
+    else:
+        spare_locks = <Lock*>lock.rest
+    return lock
+
+
+cdef inline int lock_storage(Tensor tensor, StorageImpl* storage) except -1:
     cdef Lock** link = find_lock(storage)
     if link[0] == NULL:
         if not storage.resizable:
             return 0
-        link[0] = <Lock*>PyMem_Malloc(sizeof(Lock))
-        if link[0] == NULL:
-            raise MemoryError()
+        link[0] = new_lock()
         link[0].storage, link[0].holders, link[0].rest = storage, 0, NULL
     link[0].holders += 1
     tensor.releaser, tensor.resource, storage.resizable = unlock_storage, storage, False
@@ -210,6 +216,7 @@ cdef int lock_storage(Tensor tensor, StorageImpl* storage) except -1:
 
 
 cdef void unlock_storage(void* pointer) noexcept:
+    global spare_locks
     cdef Lock** link
     cdef Lock* lock
     with cython.critical_section(tables_lock):
@@ -218,7 +225,7 @@ cdef void unlock_storage(void* pointer) noexcept:
         lock.holders -= 1
         if lock.holders == 0:
             link[0], lock.storage.resizable = <Lock*>lock.rest, True
-            PyMem_Free(lock)
+            lock.rest, spare_locks = spare_locks, lock
     if counts_known:
         release_target(pointer)
 
@@ -258,7 +265,7 @@ def self_test():
     if storage.resizable:
         return False
     counts_known = (
-        TORCH_VERSION >= (2, 10) and storage.counts < 0
+        torch.__version__ >= "2.10" and storage.counts < 0
         and storage.counts & (WEAK_ONE - 1) == torch._C._storage_Use_Count(public._cdata)
     )
     heap_deleter = storage.deleter
@@ -266,12 +273,6 @@ def self_test():
     return True
 
 
-TORCH_VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
-try:
-    enabled = (
-        SHORTCUTS_ALLOWED and sys.platform != "win32" and (2, 9) <= TORCH_VERSION <= (2, 14)
-        and outside_transforms(self_test)
-    )
-except (AttributeError, RuntimeError):
-    enabled = False
-ENABLED = enabled
+ENABLED = enabled = admit(
+    "torch storage", torch.__version__, self_test, "the Itanium C++ ABI" * (sys.platform == "win32")
+)

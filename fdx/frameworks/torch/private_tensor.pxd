@@ -43,7 +43,7 @@ cdef bint enabled
 cdef int python_words
 cdef uint64_t inference_key
 
-cdef Tensor read_plain(object array, bint lasting)
+cdef Tensor read_plain(object array, bint lasting, bint read_only_will_do)
 cdef bint requires_grad(object array) noexcept
 cdef void increment_version(object array) noexcept
 cdef uint64_t* find_included_keys() except NULL

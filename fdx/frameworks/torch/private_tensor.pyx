@@ -7,22 +7,22 @@ and both routes have described it alike.
 """
 
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport element_bytes
 from fdx.core.filling cimport fill_tensor
+from fdx.core.layout cimport READ_ONLY
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.portable cimport fetch_add
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.torch cimport private_storage
-
-import ctypes
-from pathlib import Path
+from fdx.frameworks.torch cimport private_cow, private_storage
 
 import torch
 
-from fdx.core.shortcuts import outside_transforms
+from fdx.core.shortcuts import admit
+from fdx.frameworks.torch.private_symbols import address_of
 
 ctypedef unsigned char (*Query)(void*) noexcept
 
@@ -35,7 +35,7 @@ cdef uint64_t plain_keys[MAX_KEY_SETS]
 cdef DLDeviceType plain_devices[MAX_KEY_SETS]
 cdef int64_t plain_count = 0
 cdef DLDataType plain_dtypes[MAX_DTYPES]
-cdef object c10, tables_lock = object()
+cdef object tables_lock = object()
 
 
 cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) noexcept:
@@ -51,14 +51,14 @@ cdef inline void fill_view(TensorImpl* impl, DLDataType dtype, DLTensor* view) n
         view.strides = view.shape + geometry.ndim
 
 
-cdef Tensor read_plain(object array, bint lasting):
+cdef Tensor read_plain(object array, bint lasting, bint read_only_will_do):
     """The Tensor for a torch tensor of a known plain kind, or None."""
     # Allocating can run other threads, so it comes before the first look at the tensor.
     cdef Tensor tensor = new_tensor(None)
     cdef TensorImpl* impl = impl_of(array)
     cdef Geometry* geometry = geometry_of(impl, python_words)
     cdef DLTensor view
-    cdef int known
+    cdef int known, traits = 0
     for known in range(plain_count):
         if plain_keys[known] == geometry.keys:
             break
@@ -66,13 +66,19 @@ cdef Tensor read_plain(object array, bint lasting):
         return None
     if (
         geometry.dtype >= MAX_DTYPES or plain_dtypes[geometry.dtype].lanes == 0
-        or impl.extra != NULL or impl.storage == NULL or impl.storage.needs_care
+        or impl.extra != NULL or impl.storage == NULL
         or impl.storage.data == NULL and geometry.numel
     ):
         return None
+    if impl.storage.needs_care:
+        # A copy-on-write tensor that nothing has written to is read where its source lies.
+        tensor.owner = private_cow.source_of(impl.storage) if read_only_will_do else None
+        if tensor.owner is None:
+            return None
+        traits, lasting = READ_ONLY, False
     fill_view(impl, plain_dtypes[geometry.dtype], &view)
     view.device = DLDevice(plain_devices[known], max(geometry.device_index, 0))
-    fill_tensor(tensor, &view, 0)
+    fill_tensor(tensor, &view, traits)
     if geometry.numel and (
         <char*>view.data + tensor.layout.high > impl.storage.data + impl.storage.nbytes
     ):
@@ -93,8 +99,7 @@ cdef void increment_version(object array) noexcept:
 
 cdef uint64_t* find_included_keys() except NULL:
     """The thread's own variable. It holds the keys that differ from the default."""
-    variable = ctypes.c_uint64.in_dll(c10, "_ZN3c104impl26raw_local_dispatch_key_setE")
-    return <uint64_t*><uintptr_t>ctypes.addressof(variable)
+    return <uint64_t*><uintptr_t>address_of("included_keys")
 
 
 cdef int learn(object array, Tensor tensor) except -1:
@@ -124,7 +129,7 @@ cdef int learn(object array, Tensor tensor) except -1:
 
 def self_test():
     """Compare every field used here with the public answer, reading only what is known good."""
-    global python_words, inference_key, c10
+    global python_words, inference_key
     probe = torch.empty(200, dtype=torch.int16, device="cpu").as_strided((3, 5), (17, 2), 7)
     cdef TensorImpl* impl = impl_of(probe)
     if <uintptr_t>impl != probe._cdata or <uintptr_t>impl.storage != probe.untyped_storage()._cdata:
@@ -142,7 +147,6 @@ def self_test():
     if impl.version == NULL or <uint32_t>impl.version.version != probe._version:
         return False
     inference_key = torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView).raw_repr()
-    c10 = ctypes.CDLL(next((Path(torch.__file__).parent / "lib").glob("libc10.*")))
     sees_modes = False
     with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.Python):
         sees_modes = in_mode()
@@ -155,8 +159,51 @@ def self_test():
     )
 
 
-try:
-    enabled = private_storage.counts_known and outside_transforms(self_test)
-except (AttributeError, OSError, RuntimeError, StopIteration, ValueError):
-    enabled = False
-ENABLED = enabled
+ENABLED = enabled = admit(
+    "torch tensors", torch.__version__, self_test,
+    "" if private_storage.counts_known else "the torch storage shortcut",
+)
+
+
+def layout(int words):
+    """What fdx takes for each size and offset, with that many words of Python slot."""
+    cdef int64_t[64] words_of_room
+    cdef char* block = <char*>words_of_room
+    cdef TensorImpl* tensor = <TensorImpl*>block
+    cdef Geometry* geometry = geometry_of(tensor, words)
+    cdef StorageImpl* storage = <StorageImpl*>block
+    return {
+        "sizeof TensorImpl": <char*>(geometry + 1) - block,
+        "TensorImpl counts": <char*>&tensor.counts - block,
+        "TensorImpl storage": <char*>&tensor.storage - block,
+        "TensorImpl autograd": <char*>&tensor.autograd - block,
+        "TensorImpl extra": <char*>&tensor.extra - block,
+        "TensorImpl version": <char*>&tensor.version - block,
+        "TensorImpl python": <char*>tensor.python - block,
+        "TensorImpl ndim": <char*>&geometry.ndim - block,
+        "TensorImpl axes": <char*>geometry.axes - block,
+        "TensorImpl offset": <char*>&geometry.offset - block,
+        "TensorImpl numel": <char*>&geometry.numel - block,
+        "TensorImpl dtype": <char*>&geometry.dtype - block,
+        "TensorImpl device_index": <char*>&geometry.device_index - block,
+        "TensorImpl keys": <char*>&geometry.keys - block,
+        "inline axes": <int>INLINE_AXES,
+        "VersionCounter version": <char*>&(<VersionCounter*>block).version - block,
+        "THPVariable tensor": sizeof(PyObject),
+        "slot requires_grad": <int>REQUIRES_GRAD,
+        "LocalDispatchKeySet included": 0,
+        "StorageImpl data": <char*>&storage.data - block,
+        "StorageImpl deleter": <char*>&storage.deleter - block,
+        "StorageImpl context": <char*>&storage.context - block,
+        "StorageImpl device": <char*>&storage.device - block,
+        "StorageImpl nbytes": <char*>&storage.nbytes - block,
+        "StorageImpl resizable": &storage.resizable - block,
+        "StorageImpl needs_care": &storage.needs_care - block,
+        "StorageImpl materializer": <char*>&storage.materializer - block,
+        "StorageImpl allocator": <char*>&storage.allocator - block,
+        "slot delete": <int>private_storage.DELETE,
+        "slot release_resources": <int>private_storage.RELEASE_RESOURCES,
+        "slot incref_pyobject": <int>private_storage.INCREF_PYOBJECT,
+        "slot decref_pyobject": <int>private_storage.DECREF_PYOBJECT,
+        "one owner": private_storage.ONE_OWNER,
+    }

@@ -2,14 +2,17 @@
 
 from cpython.dict cimport PyDict_GetItem
 from cpython.ref cimport PyObject
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport int64_t, uintptr_t
 
-from fdx.abi.dlpack cimport DLDevice, DLPackExchangeAPI, kDLCPU
+from fdx.abi.dlpack cimport (
+    DLDevice, DLPackExchangeAPI, DLTensor, kDLComplex, kDLCPU, kDLInt, kDLUInt,
+)
 from fdx.core.capsules cimport take_capsule
 from fdx.core.dtypes cimport UINT8_ROW, DType, as_dtype, dtype_at
 from fdx.core.export cimport Export, export_capsule
-from fdx.core.filling cimport view_of
+from fdx.core.filling cimport fill_tensor, view_of
 from fdx.core.layout cimport COPIED, is_addressable
+from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view
@@ -19,6 +22,7 @@ from fdx.frameworks.dlpack cimport (
     build_through_table, find_table, producer_failure, read_producer, read_table,
 )
 from fdx.frameworks.torch cimport current, pinned, private_storage, private_tensor
+from fdx.frameworks.torch.keeper cimport keep_bytes
 from fdx.frameworks.torch.private_storage cimport StorageImpl
 
 from contextlib import nullcontext
@@ -28,7 +32,6 @@ import torch
 
 from fdx.core.dtypes import FLOAT8_NAMES, NUMPY_NAMES
 from fdx.errors import AutogradError, HiddenMeaningError, UnsupportedDTypeError, type_name
-from fdx.frameworks.torch.keeper import keeper_of
 from fdx.frameworks.torch.modes import any_is_active, refuse_dual, unobserved
 
 cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
@@ -36,7 +39,7 @@ cdef object plain_dispatch = TorchTensor.__torch_dispatch__, plain_export = Torc
 cdef object plain_function = TorchTensor.__torch_function__.__func__
 cdef object is_grad_enabled = torch.is_grad_enabled
 cdef dict forward_mode_state = vars(torch.autograd.forward_ad)
-cdef object NO_LEVEL = -1  # Python keeps one object for it.
+cdef object NO_LEVEL = -1, ZERO = 0  # Python keeps one object for each.
 cdef DLPackExchangeAPI* table = find_table(TorchTensor)
 dtypes = {
     name: getattr(torch, name)
@@ -48,6 +51,15 @@ cdef frozenset known_dtypes = frozenset(dtypes.values())
 cdef frozenset byte_floats = frozenset(
     {dtype for dtype in known_dtypes if dtype.is_floating_point and dtype.itemsize == 1}
 )
+
+can_read_quickly = table != NULL and table.dltensor_from_py_object_no_sync != NULL
+# Bound once, since looking one up takes a third as long as calling it.
+cdef object is_neg = TorchTensor.is_neg, untyped_storage = TorchTensor.untyped_storage
+cdef object storage_address = torch.UntypedStorage.data_ptr
+cdef object storage_bytes = torch.UntypedStorage.nbytes
+cdef object is_tracing = torch._C._is_tracing, dispatch_modes = torch._C._len_torch_dispatch_stack
+cdef object in_function_mode = torch._C._is_torch_function_mode_enabled
+cdef object is_cow_tensor = torch._C._is_cow_tensor
 
 
 cdef bint in_dual_level() except -1:
@@ -108,6 +120,43 @@ cdef bint changes_nothing(object kind) except -1:
     return kind.__torch_dispatch__ is plain_dispatch and not redefines_export(kind)
 
 
+cdef bint is_watched() except -1:
+    """Whether this thread is in a trace or a mode that would see what read_quickly() calls."""
+    return is_tracing() is True or dispatch_modes() is not ZERO or in_function_mode() is True
+
+
+cdef Tensor read_quickly(object array, Request* request):
+    """For an exact Tensor or Parameter: export first, and ask only what the result leaves open.
+
+    None if anything is unusual. read_publicly() then finds out what.
+    """
+    # Allocating can run other threads, so it comes before the borrowed export.
+    cdef Tensor tensor = new_tensor(None)
+    cdef DLTensor view
+    if pinned.cuda_started and is_lazy_clone_on_gpu(array):
+        return None
+    try:
+        table.dltensor_from_py_object_no_sync(<void*>array, &view)
+        fill_tensor(tensor, &view, 0)
+    except (BufferError, RuntimeError):  # Sparse, nested, quantized, or without data.
+        return None
+    if not is_addressable(view.device) or is_neg(array) is True:
+        return None
+    if view.dtype.code in (kDLInt, kDLUInt):
+        # torch exports its integers of fewer bits as bytes.
+        if view.dtype.bits <= 8 and array.dtype not in known_dtypes:
+            return None
+    elif view.dtype.code == kDLComplex and array.is_conj():
+        return None
+    elif array.requires_grad is True or in_dual_level():
+        refuse_autograd(array)
+    return tensor if hold_bytes(tensor, array, may_share(request)) else None
+
+
+cdef inline bint is_lazy_clone_on_gpu(object array) except -1:
+    return array.is_cuda is True and is_cow_tensor(array)
+
+
 cdef Tensor read_publicly(object array, Request* request):
     """Ask torch every question, since its own exports ignore the answers."""
     require_plain_bytes(array)
@@ -116,7 +165,7 @@ cdef Tensor read_publicly(object array, Request* request):
     if type(array) is not TorchTensor:
         with torch._C.DisableTorchFunctionSubclass():
             plain = array.detach()
-    if current.has_cuda and plain.is_cuda and torch._C._is_cow_tensor(plain):
+    if pinned.cuda_started and is_lazy_clone_on_gpu(plain):
         materialise(plain)
     if plain.is_conj() or plain.is_neg():
         return read_lazy(plain, request)
@@ -128,7 +177,13 @@ cdef Tensor read_publicly(object array, Request* request):
     tensor = export_plain(plain, False)
     if not is_addressable(tensor.dl.device):
         return read_producer(plain.detach(), request)
-    return keep_bytes(tensor, plain, may_share(request))
+    tensor = view_of(tensor)
+    if not hold_bytes(tensor, plain, may_share(request)):
+        raise HiddenMeaningError(
+            f"shape {tensor.shape} reaches past this tensor's storage of "
+            f"{plain.untyped_storage().nbytes()} bytes; the storage was shrunk, or a resize_ failed"
+        )
+    return tensor
 
 
 cdef Tensor read_lazy(object view, Request* request):
@@ -193,27 +248,33 @@ cdef Tensor export_plain(object array, bint lazy):
     return take_capsule(capsule)
 
 
-cdef Tensor keep_bytes(Tensor exported, object array, bint lasting):
-    """An export holds the torch tensor, and set_() or `.data =` would free its storage."""
-    storage = array.untyped_storage()
-    if exported.layout.size and (
-        exported.data_ptr + exported.layout.high > storage.data_ptr() + storage.nbytes()
-    ):
-        raise HiddenMeaningError(
-            f"shape {exported.shape} reaches past this tensor's storage of {storage.nbytes()} "
-            "bytes; the storage was shrunk, or a resize_ failed"
-        )
-    cdef Tensor tensor = view_of(exported)
+cdef bint hold_bytes(Tensor tensor, object array, bint lasting) except -1:
+    """Give a new Tensor a hold on the storage, or return False if it reaches outside that.
+
+    An export holds only the torch tensor, whose storage set_() or `.data =` would free.
+    """
+    storage = untyped_storage(array)
+    cdef uintptr_t address = storage_address(storage)
+    cdef int64_t nbytes = storage_bytes(storage)
+    cdef int64_t start = <uintptr_t>tensor.dl.data - address
+    if tensor.layout.size and not 0 <= start <= nbytes - tensor.layout.high:
+        return False
     lasting = lasting and tensor.layout.size  # No view of an empty tensor can dangle.
+    tensor.owner = storage
+    if private_storage.enabled:
+        hold_privately(tensor, array, storage, lasting)
+    elif lasting:
+        keep_bytes(tensor, storage, address, nbytes)
+    return True
+
+
+cdef int hold_privately(Tensor tensor, object array, object storage, bint lasting) except -1:
     if private_tensor.enabled:
         private_tensor.learn(array, tensor)
-    if private_storage.enabled:
-        tensor.owner = None if private_storage.counts_known else storage
-        impl = <StorageImpl*><uintptr_t>storage._cdata
-        private_storage.hold_storage(tensor, impl, array, lasting)
-    else:
-        tensor.owner = keeper_of(storage) if lasting else storage
-    return tensor
+    private_storage.hold_storage(tensor, <StorageImpl*><uintptr_t>storage._cdata, array, lasting)
+    if private_storage.counts_known:
+        tensor.owner = None
+    return 0
 
 
 cdef object build_publicly(Tensor tensor, DLDevice device):
