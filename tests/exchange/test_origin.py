@@ -181,7 +181,8 @@ def test_the_uuid_is_that_of_every_other_tool(torch, cupy):
     (gpu, *_), tensor = fdx.devices(), fdx.from_dlpack(cupy.ones(1))
     assert str(gpu.uuid) in subprocess.check_output(["nvidia-smi", "-L"], text=True)
     assert gpu.uuid == DeviceUuid(torch.cuda.get_device_properties(0).uuid)
-    assert bytes(gpu.uuid) == cupy.cuda.runtime.getDeviceProperties(0)["uuid"][:16]
+    # CuPy reads it as a C string, and so stops at a zero byte.
+    assert bytes(gpu.uuid).split(b"\0")[0] == cupy.cuda.runtime.getDeviceProperties(0)["uuid"][:16]
     assert gpu.compute_capability == torch.cuda.get_device_capability(0)
     origin = fdx.origin_of(tensor.__dlpack__())
     assert origin == (gpu.device, gpu.uuid, gpu.compute_capability, gpu.extensions, None)

@@ -25,6 +25,7 @@ from fdx.frameworks.torch.modes import any_is_active, refuse_traced, unobserved
 ctypedef object (*Builder)(Tensor tensor, DLDevice device)
 
 cdef object TorchTensor = torch.Tensor, Parameter = torch.nn.Parameter
+cdef object increment_version = torch.autograd.graph.increment_version
 try:  # A cimport would need the module, and that is built only where there is a C++ compiler.
     constructors = import_module("fdx.frameworks.torch.private_constructors")
 except ImportError:
@@ -77,8 +78,8 @@ cdef class Torch(Framework):
         """So that a backward pass which saved the old values raises."""
         if private_tensor.enabled:
             private_tensor.increment_version(array)
-        elif not array.is_inference():
-            torch.autograd.graph.increment_version(array)
+        else:
+            increment_version((array,))
         return 0
 
     cdef bint is_native(self, object array) except -1:
