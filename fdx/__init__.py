@@ -16,16 +16,19 @@ from fdx.exchange.creation import empty, from_pointer
 from fdx.exchange.origins import origin_of
 from fdx.exchange.planning import Plan, plan
 from fdx.exchange.recovery import recover
+from fdx.frameworks.registered import register
 from fdx.wiring import connect_layers as _connect_layers
 
 _connect_layers()
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Arg", "ComputeCapability", "DType", "Device", "DeviceInfo", "DeviceType", "DeviceUuid",
     "Extension", "Origin", "Plan", "Signature", "SupportLevel", "Tensor", "as_device", "as_dtype",
     "capability", "conformance", "devices", "empty", "errors", "find_device", "formats",
-    "from_dlpack", "from_pointer", "get_include", "origin_of", "plan", "recover", "share",
-    "sharing", "to", "to_cupy", "to_jax", "to_like", "to_numpy", "to_torch", "validate",
+    "from_dlpack", "from_pointer", "get_include", "origin_of", "plan", "recover", "register",
+    "share", "sharing", "to", "to_cupy", "to_jax", "to_like", "to_numpy", "to_torch", "validate",
 ]  # fmt: skip
 
 # These load at first use, which keeps `import fdx` quick.

@@ -103,3 +103,11 @@ cdef extern from "dlpack.h":
         DLPackManagedTensorToPyObjectNoSync managed_tensor_to_py_object_no_sync
         DLPackDLTensorFromPyObjectNoSync dltensor_from_py_object_no_sync
         DLPackCurrentWorkStream current_work_stream
+
+
+# DLPack 1.4 adds only these codes. The structs are the same, so fdx takes them from any version.
+cdef enum:
+    kDLTPU = 19
+    kDLTPUHost = 20
+    kDLAscend = 21
+    kDLBcomplex = 18  # Two bfloat16.

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdx.core.device import CURRENT, Device, DeviceType
-from fdx.core.dtypes import as_dtype
+from fdx.core.dtypes import NUMPY_NAMES, as_dtype
 from fdx.errors import UnsupportedDeviceError, UnsupportedDTypeError
 
 
@@ -303,7 +303,11 @@ class PyArrow(Library):
         return self.module.array(values)
 
     def to_host(self, array: Any) -> NDArray[Any]:
-        return np.asarray(array.to_numpy())
+        if isinstance(array, self.module.FixedShapeTensorArray):
+            flat = array.storage.flatten().to_numpy(zero_copy_only=False)
+            return np.asarray(flat.reshape(len(array), *array.type.shape))
+        is_column = isinstance(array, self.module.Array)
+        return np.asarray(array.to_numpy(zero_copy_only=False) if is_column else array.to_numpy())
 
     def address(self, array: Any) -> int:
         return int(self.to_host(array).ctypes.data)
@@ -311,6 +315,123 @@ class PyArrow(Library):
     @property
     def from_dlpack(self) -> Callable[..., Any] | None:
         return getattr(self.module.Tensor, "from_dlpack", None)
+
+
+class TensorFlow(Library):
+    name = "tensorflow"
+    device_types = (DeviceType.CPU,)
+    has_read_only = True
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        if values.dtype.name not in (*NUMPY_NAMES, "bfloat16"):  # Its export would abort.
+            raise UnsupportedDTypeError(f"TensorFlow cannot export {values.dtype.name}")
+        with self.module.device("CPU"):
+            return self.module.constant(values)
+
+    def address(self, array: Any) -> int:
+        return int(array._numpy().ctypes.data)
+
+    @property
+    def from_dlpack(self) -> Callable[..., Any]:
+        return lambda array: self.module.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        """Its from_dlpack aborts on most other libraries' alignment."""
+        return {"tf.convert_to_tensor": self.module.convert_to_tensor}
+
+
+class Mlx(Library):
+    name = "mlx"
+    device_types = (DeviceType.CPU,)
+
+    @property
+    def core(self) -> Any:
+        return importlib.import_module("mlx.core")
+
+    @property
+    def version(self) -> str:
+        return str(self.core.__version__)
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        dtype = getattr(self.core, values.dtype.name.replace("bool", "bool_"), None)
+        if dtype is None:
+            raise UnsupportedDTypeError(f"MLX has no dtype {values.dtype.name}")
+        return self.core.array(values, dtype=dtype)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        if array.dtype == self.core.bfloat16:
+            return np.asarray(array.view(self.core.uint16)).view(
+                np.dtype(as_dtype("bfloat16").numpy)
+            )
+        return np.asarray(array)
+
+    def address(self, array: Any) -> int:
+        return int(self.to_host(array).ctypes.data)
+
+    @property
+    def from_dlpack(self) -> Any:
+        return self.core.from_dlpack
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return {"mx.from_dlpack": self.from_dlpack}
+
+
+class Warp(Library):
+    name = "warp"
+    device_types = (DeviceType.CPU,)
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        dtype = getattr(self.module, values.dtype.name, None)
+        if dtype is None:
+            raise UnsupportedDTypeError(f"Warp has no dtype {values.dtype.name}")
+        if values.dtype.name == "bfloat16":
+            return self.as_it_comes(values.view("u2")).view(dtype)
+        return self.module.array(values, dtype=dtype, device="cpu")
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.numpy().view(as_dtype(array.dtype.__name__).numpy))
+
+    def fill(self, array: Any, value: float) -> None:
+        array.fill_(value)
+
+    def address(self, array: Any) -> int:
+        return int(array.ptr or 0)
+
+    @property
+    def from_dlpack(self) -> Any:
+        return self.module.from_dlpack
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return {"warp.from_dlpack": self.from_dlpack}
+
+
+class Numba(Library):
+    name = "numba"
+    device_types = (DeviceType.CUDA,)
+
+    @property
+    def cuda(self) -> Any:
+        return importlib.import_module("numba.cuda")
+
+    def _gpu_count(self) -> int:
+        return len(self.cuda.gpus) if self.cuda.is_available() else 0
+
+    def as_it_comes(self, values: NDArray[Any]) -> Any:
+        if values.dtype.name not in NUMPY_NAMES:
+            raise UnsupportedDTypeError(f"Numba has no dtype {values.dtype.name}")
+        return self.cuda.to_device(values)
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array.copy_to_host())
+
+    def address(self, array: Any) -> int:
+        return int(array.__cuda_array_interface__["data"][0])
+
+    def own_routes(self, source: Library) -> dict[str, Callable[[Any], Any]]:
+        return {"cuda.as_cuda_array": self.cuda.as_cuda_array, "cuda.to_device": self.as_it_comes}
+
+    def routes_to_numpy(self) -> dict[str, Callable[[Any], Any]]:
+        return {"copy_to_host": self.to_host}
 
 
 class Fdx(Library):
@@ -362,5 +483,6 @@ class Fdx(Library):
 
 
 LIBRARIES: dict[str, type[Library]] = {
-    kind.name: kind for kind in (NumPy, Torch, CuPy, Jax, PyArrow, Fdx)
+    kind.name: kind
+    for kind in (NumPy, Torch, CuPy, Jax, PyArrow, TensorFlow, Mlx, Warp, Numba, Fdx)
 }

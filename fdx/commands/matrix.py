@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from statistics import median
@@ -26,7 +28,7 @@ _OUTCOMES = {
     SupportLevel.UNSUPPORTED: "refused",
 }
 _BATCH_NS, _BATCHES = 200_000, 5
-_LABEL, _COLUMN = 12, 16
+_LABEL, _COLUMN = 11, 14
 
 Route = Callable[[Any], Any]
 
@@ -46,7 +48,7 @@ class Cell:
 
 
 def survey(dtypes: Sequence[str] = samples.DTYPES) -> Iterator[Cell]:
-    places = samples.installed_places()
+    places = samples.installed_places(every_library=True)
     for source in places:
         arrays = {}
         for dtype in dtypes:
@@ -123,7 +125,7 @@ def _summary(cells: Sequence[Cell]) -> str:
     counts = Counter(cell.outcome for cell in cells)
     ratios = [cell.own_ns / cell.fdx_ns for cell in cells if cell.own_ns and cell.fdx_ns]
     text = "/".join(str(counts[outcome]) for outcome in _OUTCOMES.values()) if cells else "-"
-    return f"{text} {median(ratios):.1f}x" if ratios else text
+    return f"{text} {median(ratios):.{int(median(ratios) < 10)}f}x" if ratios else text
 
 
 def listing(cells: Sequence[Cell]) -> Iterator[str]:
@@ -155,7 +157,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     dtypes = [as_dtype(name).name for name in arguments.dtype or samples.DTYPES]
-    with warnings.catch_warnings():
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with warnings.catch_warnings(), redirect_stdout(None):  # Warp prints a banner.
         warnings.simplefilter("ignore")  # Of the frameworks, about their rarer dtypes.
         cells = list(survey(dtypes))
     if arguments.json:

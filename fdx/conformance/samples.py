@@ -31,11 +31,12 @@ def library_of(array: Any) -> Library:
     return library_at(next((name for name in owners if name in LIBRARIES), "numpy"))
 
 
-def installed_places() -> list[str]:
+def installed_places(every_library: bool = False) -> list[str]:
     """Each installed array framework on the CPU, and with "@cuda" each that can use a GPU."""
     places = []
     for name, kind in LIBRARIES.items():
-        for device in kind.device_types if kind.namespace and find_spec(name) else ():
+        wanted = kind.namespace or (every_library and name != "fdx")
+        for device in kind.device_types if wanted and find_spec(name) else ():
             place = f"{name}@{device.name.lower()}".removesuffix("@cpu")
             with suppress(UnsupportedDeviceError):
                 library_at(place)

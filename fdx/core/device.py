@@ -33,6 +33,9 @@ class DeviceType(IntEnum):
     HEXAGON = 16
     MAIA = 17
     TRN = 18
+    TPU = 19
+    TPU_HOST = 20
+    ASCEND = 21
 
 
 HOST_TYPES = (DeviceType.CPU.value, DeviceType.CUDA_HOST.value)

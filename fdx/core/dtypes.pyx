@@ -14,7 +14,7 @@ from fdx.errors import BadArgumentError, UnsupportedDTypeError
 cnp.import_array()
 
 cdef enum:
-    CODES = dl.kDLFloat4_e2m1fn + 1
+    CODES = dl.kDLBcomplex + 1
     MAX_SPELLINGS = 1024
     MAX_TYPE_NUMBER = 512  # NumPy numbers its own types from 0, and ml_dtypes' from 256.
 
@@ -108,7 +108,7 @@ SUBBYTE_NAMES = (
     "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn",
     "int1", "int2", "int4", "uint1", "uint2", "uint4",
 )
-ML_DTYPES_NAMES = ("bfloat16", "complex32", *FLOAT8_NAMES, *SUBBYTE_NAMES)
+ML_DTYPES_NAMES = ("bfloat16", "complex32", "bcomplex32", *FLOAT8_NAMES, *SUBBYTE_NAMES)
 
 
 cdef int fill_table() except -1:
@@ -132,6 +132,7 @@ cdef int fill_table() except -1:
         add_row(name, code, 8)
     add_row("float6_e2m3fn", dl.kDLFloat6_e2m3fn, 6)
     add_row("float6_e3m2fn", dl.kDLFloat6_e3m2fn, 6)
+    add_row("bcomplex32", dl.kDLBcomplex, 32)
     return 0
 
 
@@ -187,10 +188,12 @@ cdef DType search_numpy_dtype(object descr):
     # The name is not enough: NumPy's float128 is x87 extended precision, and DLPack's is not.
     known = None if dtype is None else numpy_dtype_at(dtype.row)
     if known is None or (descr.kind == "V" and known.type is not descr.type):
-        raise UnsupportedDTypeError(
-            f"dtype {descr} has no DLPack equivalent; "
-            "convert it with astype(), or pick one numeric field"
-        )
+        remedy = "convert it with astype()"
+        if descr.names:
+            remedy = f"pick one numeric field, such as x[{descr.names[0]!r}]"
+        elif descr.type is np.void:  # As np.load gives for ml_dtypes' types.
+            remedy = "these are raw bytes, so name their type, as in x.view(ml_dtypes.bfloat16)"
+        raise UnsupportedDTypeError(f"dtype {descr} has no DLPack equivalent; {remedy}")
     return dtype
 
 

@@ -28,6 +28,7 @@ cdef enum Trait:
     ROW_ORDER = 1 << 14  # Its copy must be row-major, so it does not count as dense.
     ASKED_FOR_BYTES = 1 << 15  # Its last buffer request was for plain writable bytes.
     BACKS_NDARRAY = 1 << 16  # It is only the base of an ndarray, which no user passes around.
+    NUMPY_ONLY = 1 << 17  # It only stands for its owner, an ndarray whose dtype DLPack lacks.
 
 cdef enum Fault:
     BAD_NDIM = 1 << 0

@@ -5,7 +5,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport INT64_MAX, INT64_MIN, UINT64_MAX, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
 
-from fdx.abi.dlpack cimport DLTensor, kDLCPU, kDLOpenCL, kDLTrn, kDLVulkan
+from fdx.abi.dlpack cimport DLTensor, kDLAscend, kDLCPU, kDLOpenCL, kDLVulkan
 from fdx.core.dtypes cimport element_bits, element_bytes, find_row
 from fdx.core.portable cimport add_overflows, mul_overflows
 
@@ -48,9 +48,9 @@ cdef uint32_t inspect_layout(const DLTensor* tensor, uint32_t traits, Layout* ou
 cdef inline uint32_t inspect_device(const DLTensor* tensor, uint32_t traits) noexcept nogil:
     cdef int kind = <int>tensor.device.device_type
     cdef uint32_t faults = BAD_DEVICE_ID if tensor.device.device_id < 0 else 0
-    if kDLCPU <= kind <= kDLOpenCL or kDLVulkan <= kind <= kDLTrn:
+    if kDLCPU <= kind <= kDLOpenCL or kDLVulkan <= kind <= kDLAscend:
         return faults
-    return faults if kind > kDLTrn and traits & NEWER_MINOR else faults | BAD_DEVICE_TYPE
+    return faults if kind > kDLAscend and traits & NEWER_MINOR else faults | BAD_DEVICE_TYPE
 
 
 cdef inline uint32_t inspect_axes(const DLTensor* tensor, Layout* out) noexcept nogil:

@@ -9,3 +9,4 @@ cdef Tensor view_within(Tensor tensor, dtype, shape, strides, int64_t offset, ui
 cdef Tensor blank_like(Tensor tensor, DLDevice device)
 cdef Tensor in_row_order(Tensor tensor)
 cdef Tensor byte_range(Tensor tensor)
+cdef Tensor transposed(Tensor tensor)

@@ -61,6 +61,18 @@ cdef Tensor in_row_order(Tensor tensor):
     return view
 
 
+cdef Tensor transposed(Tensor tensor):
+    cdef int64_t shape[MAX_AXES]
+    cdef int64_t strides[MAX_AXES]
+    cdef DLTensor view = tensor.dl
+    cdef int axis
+    for axis in range(view.ndim):
+        shape[axis] = view.shape[view.ndim - 1 - axis]
+        strides[axis] = view.strides[view.ndim - 1 - axis]
+    view.shape, view.strides = shape, strides
+    return sub_view(tensor, &view, tensor.layout.traits & (COPIED | PADDED))
+
+
 cdef Tensor byte_range(Tensor tensor):
     """Every byte between the lowest and the highest element, as a vector of uint8."""
     cdef int64_t length = tensor.layout.high - tensor.layout.low

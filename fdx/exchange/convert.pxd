@@ -1,7 +1,7 @@
 from cpython.ref cimport PyObject
 
 from fdx.core.request cimport IF_NEEDED, NO_DEVICE, Request
-from fdx.core.tensor cimport read_device
+from fdx.core.tensor cimport Tensor, read_device
 from fdx.frameworks.base cimport Framework, Reader
 
 
@@ -9,6 +9,7 @@ cdef int read_copy_mode(object copy, Request* request) except -1
 cdef int read_stream_argument(object stream, Request* request) except -1
 cdef bint is_already_there(object array, Reader reader, Request* request) except -1
 cdef object convert(object array, Request* request)
+cdef object finish(Tensor tensor, Request* request)
 
 
 cdef inline int start_request(
@@ -17,7 +18,7 @@ cdef inline int start_request(
     request.consumer, request.stream, request.source_stream = <PyObject*>consumer, NULL, NULL
     request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
     request.unordered = request.allow_readonly = request.dry_run = request.keep_meaning = False
-    request.for_one_call = request.source_is_ours = request.only_reads = False
+    request.for_one_call = request.source_is_ours = request.only_reads = request.row_major = False
     if copy is not None:
         read_copy_mode(copy, request)
     if device is not None:

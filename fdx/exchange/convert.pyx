@@ -8,7 +8,7 @@ from fdx.core.attachment cimport Deferred
 from fdx.core.capsules cimport take_described_capsule
 from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
-    COPIED, DEFERRED, DESCRIBED, HANDED, READ_ONLY, is_addressable, on_gpu, on_host,
+    COPIED, DEFERRED, DESCRIBED, HANDED, NUMPY_ONLY, READ_ONLY, is_addressable, on_gpu, on_host,
 )
 from fdx.core.request cimport ALWAYS, IF_NEEDED, NEVER, NO_DEVICE, Request
 from fdx.core.stream cimport Stream
@@ -45,7 +45,7 @@ cdef bint is_already_there(object array, Reader reader, Request* request) except
     """Then the array is its own result, with its autograd graph, sharding or lazy bits intact."""
     if <PyObject*>reader != request.consumer or not (<Framework>reader).is_native(array):
         return False
-    if request.copy == ALWAYS:
+    if request.copy == ALWAYS and not (<Framework>reader).is_traced(array):
         if request.device.device_type == NO_DEVICE and (<Framework>reader).accepts.constant:
             (<Framework>reader).device_of(array, &request.device)  # JAX has several CPU devices.
         return False
@@ -64,8 +64,20 @@ cdef object convert(object array, Request* request):
         tensor = take_described_capsule(array)
     else:
         tensor = reader.read(array, request)
+    if tensor.layout.traits & (DESCRIBED | HANDED | NUMPY_ONLY):
+        return finish(tensor, request)
+    return deliver(tensor, request)
+
+
+cdef object finish(Tensor tensor, Request* request):
+    """All that follows the read."""
+    cdef Route route
     if tensor.layout.traits & DESCRIBED:
         return tensor.attached.meaning.keep(tensor, request)
+    if tensor.layout.traits & NUMPY_ONLY:
+        choose_route(tensor, request, &route)
+        order = "C" if request.row_major else "K"
+        return np.array(tensor.owner, copy=route.causes != 0, order=order)
     if tensor.layout.traits & HANDED and (<Framework>request.consumer).accepts.constant:
         return give_away(tensor, request)
     return deliver(tensor, request)

@@ -14,7 +14,7 @@ from fdx.cuda.memory cimport allocate_gpu
 from fdx.cuda.snapshots cimport hold_back_writers
 from fdx.cuda.streams cimport reachable, work_stream
 from fdx.cuda.transfer cimport transfer
-from fdx.exchange.route cimport CONSUMER_COPIES, REPACK, Route
+from fdx.exchange.route cimport CONSUMER_COPIES, REPACK, TRANSPOSED, Route
 from fdx.frameworks.base cimport Accepts, Framework, allocate_for, requested_stream
 from fdx.host.booleans cimport has_odd_booleans, tidy_booleans
 from fdx.host.copies cimport allocate_host, copy_on_host
@@ -30,7 +30,7 @@ cdef object deliver_copy(Tensor tensor, Request* request, Route* route):
     cdef bint tidy = consumer.accepts.strict_booleans and tensor.dl.dtype.code == kDLBool
     if not on_gpu(tensor.dl.device):
         tensor = hand_to_host(tensor)
-    if consumer.accepts.constant and tensor.layout.traits & SCATTERED:
+    if route.causes & TRANSPOSED or consumer.accepts.constant and tensor.layout.traits & SCATTERED:
         tensor = in_row_order(tensor)
     # Rare rearrangements of bits and bytes are written for the host alone.
     if (

@@ -14,7 +14,8 @@ from fdx.cuda.memory cimport MemoryKind, locate
 from fdx.cuda.streams cimport work_stream
 from fdx.frameworks.base cimport Framework, allocate_for
 from fdx.frameworks.dispatch cimport load_framework
-from fdx.frameworks.table_library cimport allocate_through_table, framework_like
+from fdx.frameworks.table_library cimport allocate_through_table
+from fdx.frameworks.targets cimport framework_like
 from fdx.host.copies cimport allocate_host
 
 from operator import index

@@ -1,5 +1,5 @@
 from types import ModuleType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fdx.capability.levels import SupportLevel
 
@@ -15,4 +15,6 @@ def plan(
     copy: bool | None = None,
     device: object = None,
     allow_readonly: bool = False,
+    dtype: object = None,
+    order: Literal["C", "F"] | None = None,
 ) -> Plan: ...

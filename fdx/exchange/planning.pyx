@@ -1,12 +1,15 @@
 """What a conversion would do, without doing it."""
 
+from fdx.core.dtypes cimport as_dtype
 from fdx.core.layout cimport COPIED, on_gpu
 from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
-from fdx.exchange.convert cimport is_already_there, start_request
+from fdx.exchange.convert cimport start_request
+from fdx.exchange.options cimport read_as, read_order
 from fdx.exchange.route cimport Route, choose_route, explain_route
-from fdx.frameworks.base cimport Framework, Reader
-from fdx.frameworks.dispatch cimport reader_for, target_named
+from fdx.frameworks.base cimport Framework
+from fdx.frameworks.dispatch cimport reader_for
+from fdx.frameworks.targets cimport target_named
 
 from collections import namedtuple
 
@@ -17,20 +20,23 @@ Plan = namedtuple("Plan", ("level", "reason"), module=__name__)
 Plan.__doc__ = "Whether a conversion shares, copies or refuses, and why."
 
 
-def plan(x, target, /, *, copy=None, device=None, bint allow_readonly=False):
-    """The Plan for converting `x` to "numpy", "torch", "cupy", "jax" or "fdx"."""
+def plan(
+    x, target, /, *, copy=None, device=None, bint allow_readonly=False, dtype=None, order=None
+):
+    """The Plan for fdx.to with these arguments. It does not check the values of a cast."""
     cdef Request request
     cdef Route route
     cdef Tensor tensor
     cdef Framework consumer = target_named(target)
-    cdef Reader reader = reader_for(x)
     start_request(&request, consumer, copy, device)
     request.allow_readonly, request.dry_run = allow_readonly, True
     request.keep_meaning = consumer.name == "fdx"
+    read_order(order)
+    dtype = None if dtype is None else as_dtype(dtype)
     try:
-        if is_already_there(x, reader, &request):
+        tensor = read_as(x, reader_for(x), &request, dtype, order)
+        if tensor is None:
             return Plan(SupportLevel.NATIVE, f"it is a {consumer.name} array already")
-        tensor = reader.read(x, &request)
         choose_route(tensor, &request, &route)
         if on_gpu(route.device):
             consumer.current_stream(route.device.device_id)  # Refuses a GPU that it cannot use.

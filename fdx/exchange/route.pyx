@@ -33,8 +33,10 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
         accepts.dtypes & ~(accepts.conditional_dtypes | accepts.copied_dtypes), tensor.layout.row
     ):
         route_dtype(tensor, <Framework>request.consumer, route)
-    if tensor.layout.traits & SCATTERED and not accepts.gaps:
-        if not is_dense(&tensor.dl, &tensor.layout):
+    if tensor.layout.traits & SCATTERED:
+        if request.row_major or accepts.row_major:
+            route.causes |= TRANSPOSED
+        elif not accepts.gaps and not is_dense(&tensor.dl, &tensor.layout):
             route.causes |= GAPS
 
     route.device = tensor.dl.device
@@ -52,6 +54,10 @@ cdef int choose_route(Tensor tensor, Request* request, Route* route) except -1:
         # Elements that share an address cannot be written apart, so by default those are copied.
         if request.copy == NEVER or not may_overlap(&tensor.dl):
             route.causes, route.on_write = 0, True
+    if accepts.copies:  # Its own copy is the one that is asked for, and fdx need make none.
+        route.causes &= ~ASKED
+        if request.copy == NEVER or request.dry_run:
+            route.causes |= CONSUMER_COPIES
 
     if route.causes and request.copy == NEVER:
         raise CopyRequiredError(
@@ -100,7 +106,7 @@ cdef int route_dtype(Tensor tensor, Framework consumer, Route* route) except -1:
             route.causes = route.causes & ~(PACKED | PADDED) | (0 if route.pair_up else REPACK)
         else:
             raise UnsupportedDTypeError(
-                f"{consumer.name} has no dtype {tensor.dtype}; convert the array to one that it has"
+                f"{consumer.name} has no dtype {tensor.dtype}; pass dtype= for one that it has"
             )
     if has_row(accepts.conditional_dtypes, row):
         consumer.check_dtype(tensor)
@@ -197,7 +203,8 @@ cdef str explain_route(Tensor tensor, Request* request, Route* route):
         (UNALIGNED, f"the address {tensor.data_ptr:#x} is not aligned to the "
          f"{alignment(tensor, &consumer.accepts, route.device)} bytes that {name} needs"),
         (MAY_CHANGE, f"{name} needs values that cannot change, in memory that it may reuse"),
-        (TRANSPOSED, f"{name} needs a row-major layout, and the strides are {tensor.strides}"),
+        (TRANSPOSED, ('order="C"' if request.row_major else name)
+         + f" needs a row-major layout, and the strides are {tensor.strides}"),
         (ODD_BOOLEANS, f"{name} needs booleans stored as 0 and 1"),
         (PADDED | PACKED | REPACK, f"{name} packs {tensor.dtype} differently"),
         (CONSUMER_COPIES, f"{name} cannot share {tensor.dtype}"),

@@ -6,56 +6,127 @@ from libc.stdint cimport int64_t
 
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU, kDLUInt
 from fdx.core.attachment cimport Deferred
-from fdx.core.dtypes cimport DType, as_dtype
+from fdx.core.dtypes cimport DType, as_dtype, rows_named
 from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport COPIED, MAX_AXES, READ_ONLY, read_axes
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport Request
 from fdx.core.tensor cimport Tensor
 from fdx.core.views cimport sub_view
-from fdx.frameworks.base cimport Reader, copies_now, defer
+from fdx.frameworks.array_likes cimport read_values
+from fdx.frameworks.base cimport copies_now, defer
 from fdx.frameworks.buffers cimport read_buffer
 from fdx.frameworks.dlpack cimport read_host_producer
+from fdx.frameworks.registered cimport Registered
 from fdx.host.subbyte cimport unpack
 
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 
+import numpy as np
 import pyarrow as pa
 
 from fdx.core.dtypes import NUMPY_NAMES
-from fdx.errors import HiddenMeaningError, MalformedTensorError, UnsupportedDTypeError, type_name
-from fdx.frameworks import numpy
+from fdx.errors import (
+    HiddenMeaningError, MalformedTensorError, UnsupportedDeviceError, UnsupportedDTypeError,
+    type_name,
+)
+from fdx.frameworks.columns import stack_columns
 
 cdef object ChunkedArray = pa.ChunkedArray, BooleanArray = pa.BooleanArray
 cdef object NumericArray = pa.NumericArray, ArrowTensor = pa.Tensor
-cdef Reader numpy_framework = numpy.framework
 cdef DType BOOL = as_dtype("bool")
 cdef dict DTYPES = {
     pa.type_for_alias(name).id: as_dtype(name) for name in NUMPY_NAMES if "complex" not in name
 }
+cdef dict TYPES = {(<DType>dtype).row: pa.type_for_alias(dtype.name) for dtype in DTYPES.values()}
+cdef object from_buffers = pa.Array.from_buffers
 
 
 @cython.final
-cdef class ArrowReader(Reader):
+cdef class Arrow(Registered):
+    def __init__(self):
+        super().__init__(
+            "arrow", ARRAY_TYPES, build_column, dtypes=DTYPES.values(), alignment=None,
+            immutable=True, check=needs_an_axis,
+        )
+        self.accepts.copied_dtypes = rows_named(["bool"])
+
+    cdef int device_of(self, object array, DLDevice* out) except -1:
+        out[0] = DLDevice(kDLCPU, 0)
+        return 0
+
     cdef Tensor read(self, object array, Request* request):
         cdef Tensor tensor
-        if isinstance(array, NumericArray):
+        if isinstance(array, NumericArray) and array.is_cpu and array.type.id in DTYPES:
             return read_flat(without_nulls(array), request)
+        if not getattr(array, "is_cpu", True):
+            raise UnsupportedDeviceError("fdx reads Arrow data only on the CPU; copy it there")
+        if isinstance(array, (pa.Table, pa.RecordBatch)):
+            return read_table(array.schema.names, array.columns, len(array), array, request)
         if type(array) is ArrowTensor:
             tensor = read_buffer(array, PyBUF_RECORDS_RO, False)
             tensor.layout.traits |= READ_ONLY
             return tensor
         if array.type.id in DTYPES:
             return read_flat(without_nulls(array), request)
+        if pa.types.is_struct(array.type):
+            columns = without_nulls(array).flatten()
+            return read_table(array.type.names, columns, len(array), array, request)
+        if has_numpy_time(array.type):
+            return read_times(without_nulls(array), request)
         return read_nested(array, request)
+
+
+def needs_an_axis(shape, _):
+    return None if shape else "a column needs an axis; reshape it to (1,)"
+
+
+def build_column(Tensor tensor):
+    """With several axes, a column of fixed-shape tensors."""
+    if tensor.layout.row == BOOL.row:
+        flat = pa.array(np.asarray(tensor).reshape(-1))
+    else:
+        buffers = [None, pa.py_buffer(tensor)]
+        flat = from_buffers(TYPES[tensor.layout.row], tensor.layout.size, buffers, 0)
+    if tensor.dl.ndim == 1:
+        return flat
+    rows, *shape = tensor.shape
+    kind = tensor_type(tensor.layout.row, tuple(shape))
+    storage = from_buffers(kind.storage_type, rows, [None], 0, 0, [flat])
+    return pa.ExtensionArray.from_storage(kind, storage)
+
+
+@lru_cache(256)
+def tensor_type(row, shape):
+    return pa.fixed_shape_tensor(TYPES[row], shape)
+
+
+cdef bint has_numpy_time(object kind) except -1:
+    return pa.types.is_timestamp(kind) or pa.types.is_duration(kind) or pa.types.is_date(kind)
+
+
+cdef Tensor read_times(object array, Request* request):
+    copied = getattr(array, "num_chunks", 1) != 1 or pa.types.is_date(array.type)
+    return read_values(array.to_numpy(zero_copy_only=False), copied, array, request)
+
+
+cdef Tensor read_table(object names, object columns, int64_t rows, object table, Request* request):
+    values = []
+    for name, column in zip(names, columns):
+        if column.type.id not in DTYPES and not has_numpy_time(column.type):
+            raise UnsupportedDTypeError(
+                f"column {name!r} holds {column.type}; select the numeric columns"
+            )
+        values.append(without_nulls(column).to_numpy(zero_copy_only=False))
+    return read_values(stack_columns(names, values, rows), True, table, request)
 
 
 cdef inline object without_nulls(object array):
     if array.null_count:
         raise HiddenMeaningError(
             f"this {type_name(array)} has {array.null_count} nulls, which cannot cross; "
-            "use .fill_null(value) or .drop_null()"
+            "use .fill_null(value), or in pandas .fillna(value)"
         )
     return array
 
@@ -64,7 +135,7 @@ cdef Tensor read_flat(object array, Request* request):
     if type(array) is ChunkedArray:
         if array.num_chunks != 1:
             if copies_now(request):
-                return read_new_ndarray(array.to_numpy(), request)
+                return read_values(array.to_numpy(), True, array, request)
             reason = f"the column is in {array.num_chunks} chunks"
             return defer_column(array, DTYPES[array.type.id], reason)
         array = array.chunk(0)
@@ -143,12 +214,6 @@ def computed(compute, stored_shape, order):
     return compute().reshape(stored_shape).transpose(order)
 
 
-cdef Tensor read_new_ndarray(object values, Request* request):
-    cdef Tensor tensor = numpy_framework.read(values, request)
-    tensor.layout.traits |= COPIED
-    return tensor
-
-
 cdef Tensor unpack_booleans(object array):
     cdef Tensor stored = read_buffer(array.buffers()[1], PyBUF_ND | PyBUF_FORMAT, False)
     cdef int64_t offset = array.offset, length = len(array), count = offset % 8 + length
@@ -172,5 +237,7 @@ cdef Tensor defer_column(object column, DType dtype, str reason):
     return defer(&view, reason, partial(column.to_numpy, zero_copy_only=False))
 
 
-framework = ArrowReader()
-ARRAY_TYPES = (pa.Array, pa.ChunkedArray, pa.Tensor, pa.FixedShapeTensorScalar)
+ARRAY_TYPES = (
+    pa.Array, pa.ChunkedArray, pa.Tensor, pa.FixedShapeTensorScalar, pa.Table, pa.RecordBatch
+)
+framework = Arrow()

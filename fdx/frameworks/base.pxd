@@ -16,6 +16,8 @@ cdef struct Accepts:
     uint64_t copied_dtypes  # It builds these from padded host data, by a copy of its own.
     uint32_t traits
     bint gaps  # Strides that skip or repeat elements.
+    bint row_major  # It takes no other order of the axes.
+    bint copies  # Its builder makes a copy of its own, before it returns.
     int host_alignment
     int gpu_alignment
     bint host
@@ -38,6 +40,7 @@ cdef class Framework(Reader):
     cdef readonly str name
     cdef Accepts accepts
     cdef bint is_native(self, object array) except -1
+    cdef bint is_traced(self, object array) except -1
     cdef int device_of(self, object array, DLDevice* out) except -1
     cdef bint is_on(self, object array, DLDevice device) except -1
     cdef int check_dtype(self, Tensor tensor) except -1

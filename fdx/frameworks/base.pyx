@@ -42,6 +42,10 @@ cdef class Framework(Reader):
         """Whether an array that this framework reads is already what it would build."""
         return False
 
+    cdef bint is_traced(self, object array) except -1:
+        """Whether any object is one of this framework's tracers, which are on no device."""
+        return False
+
     cdef int device_of(self, object array, DLDevice* out) except -1:
         raise NotImplementedError
 

@@ -23,6 +23,7 @@ from fdx.cuda.driver cimport have_driver
 from fdx.cuda.handover cimport guard
 from fdx.cuda.memory cimport PAGEABLE, MemoryKind, context_of, locate
 from fdx.cuda.streams cimport await_other_context, read_stream
+from fdx.frameworks.array_likes cimport read_array_like
 from fdx.frameworks.base cimport Reader, from_byte_strides
 from fdx.frameworks.dlpack cimport producer_failure, read_foreign
 from fdx.frameworks.wrappers cimport look_inside
@@ -36,8 +37,7 @@ from pickle import PickleBuffer
 import numpy as np
 
 from fdx.errors import (
-    BadArgumentError, HiddenMeaningError, MalformedTensorError, NotAnArrayError,
-    UnsupportedDTypeError, type_name,
+    BadArgumentError, HiddenMeaningError, MalformedTensorError, UnsupportedDTypeError, type_name,
 )
 
 
@@ -175,10 +175,7 @@ cdef class InterfaceReader(Reader):
             return tensor
         if hasattr(array, "__dlpack__"):
             return read_foreign(array, request)
-        raise NotAnArrayError(
-            f"{type_name(array)} is not an array: it has no __dlpack__, buffer or array interface; "
-            "convert it with numpy.asarray first"
-        )
+        return read_array_like(array, request)
 
 
 cdef inline Tensor try_interface(object array, str protocol, bint on_cuda):

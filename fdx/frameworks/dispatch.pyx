@@ -15,7 +15,7 @@ from importlib import import_module
 import numpy as np
 
 from fdx.errors import BadArgumentError
-from fdx.frameworks import buffers, dlpack, numpy
+from fdx.frameworks import array_likes, buffers, dlpack, numpy
 from fdx.frameworks.registry import REGISTRY
 
 cdef enum:
@@ -28,12 +28,14 @@ cdef struct Slot:
     void* reader
 
 cdef Slot slots[SLOTS]
-cdef dict readers = {}
+cdef dict readers = {}  # Each holds the type, its reader, and its protocol_reader once known.
 cdef dict frameworks = {}  # Those that are loaded, by each spelling that was used.
+cdef dict added = {}  # By fdx.register.
 cdef dict by_name = {}, by_package = {}
 cdef list with_streams = []
 for name, entry in REGISTRY.items():
-    by_name.update(dict.fromkeys((name, *entry.aliases), entry))
+    if entry.is_target:
+        by_name.update(dict.fromkeys((name, *entry.aliases), entry))
     by_package.update(dict.fromkeys(entry.packages, entry))
     if entry.has_current_stream:
         with_streams.append(name)
@@ -44,18 +46,35 @@ cdef Reader reader_for(object array):
     cdef Slot* slot = &slots[(<uintptr_t>kind * <uintptr_t>0x9E3779B97F4A7C15) >> 58]
     if slot.kind == kind:
         return <Reader>slot.reader
-    # Keyed by address, since a metaclass may redefine equality.
-    entry = readers.get(<uintptr_t>kind)
-    if entry is None:
-        entry = (<object>kind, choose_reader(array))
-        if len(readers) >= MAX_TYPES:
-            memset(slots, 0, sizeof(slots))
-            readers.clear()
-        entry = readers.setdefault(<uintptr_t>kind, entry)
-    reader = entry[1]
+    reader = readers_of(array)[1]
     if not FREE_THREADED:  # The GIL guards the slots.
         slot[0] = Slot(kind, <void*>reader)
     return reader
+
+
+cdef Reader protocol_reader(object array):
+    """The reader that the array would have if fdx did not know its library."""
+    cdef list entry = readers_of(array)
+    if entry[2] is None:
+        entry[2] = choose_protocol(array)
+    return entry[2]
+
+
+cdef list readers_of(object array):
+    # Keyed by address, since a metaclass may redefine equality.
+    key = <uintptr_t>Py_TYPE(array)
+    entry = readers.get(key)
+    if entry is None:
+        entry = [type(array), choose_reader(array), None]
+        if len(readers) >= MAX_TYPES:
+            forget_readers()
+        entry = readers.setdefault(key, entry)
+    return entry
+
+
+cdef void forget_readers() noexcept:
+    memset(slots, 0, sizeof(slots))
+    readers.clear()
 
 
 cdef Reader choose_reader(object array):
@@ -68,6 +87,14 @@ cdef Reader choose_reader(object array):
         entry = by_package.get(str(base.__module__).partition(".")[0])
         if entry is not None and issubclass(kind, support_for(entry).ARRAY_TYPES):
             return support_for(entry).framework
+    for framework in reversed(list(added.values())):
+        if issubclass(kind, framework.array_types):
+            return framework
+    return choose_protocol(array)
+
+
+cdef Reader choose_protocol(object array):
+    kind = type(array)
     # A subclass that redefines __dlpack__ means it, whatever table it inherits.
     for base in kind.__mro__:
         if "__dlpack_c_exchange_api__" in vars(base):
@@ -76,6 +103,8 @@ cdef Reader choose_reader(object array):
                 return reader
         if "__dlpack__" in vars(base):
             return dlpack.producer_reader
+    if kind in (list, tuple, bool, int, float, complex):
+        return array_likes.literal_reader
     return buffers.BufferReader(array) if PyObject_CheckBuffer(array) else buffers.interface_reader
 
 
@@ -83,22 +112,34 @@ cdef object support_for(object entry):
     return import_module(f"fdx.frameworks.{entry.module}")
 
 
-cdef Framework load_framework(str name):
+cdef Framework find_framework(str name):
+    """None if it is no known target. A submodule, such as jax.numpy, stands for its package."""
     framework = frameworks.get(name)
     if framework is None:
-        entry = by_name.get(name.strip().lower())
-        framework = None if entry is None else support_for(entry).framework
-        if not isinstance(framework, Framework):
-            raise BadArgumentError(f"unknown target {name!r}; give one such as numpy or torch")
+        package = name.strip().lower().partition(".")[0]
+        if package not in by_name:
+            return added.get(name.strip().lower()) or added.get(package)
+        framework = support_for(by_name[package]).framework
         if name in by_name:
             frameworks[name] = framework
     return framework
 
 
-cdef Framework target_named(object target):
-    """For a name, or for the library's module."""
-    name = target if type(target) is str else str(getattr(target, "__name__", target))
-    return load_framework(name)
+cdef Framework load_framework(str name):
+    """For a name in the registry."""
+    return frameworks.get(name) or find_framework(name)
+
+
+cdef list target_names():
+    return [*filter(by_name.__contains__, REGISTRY), *added]
+
+
+cdef int add_framework(Framework framework) except -1:
+    if framework.name.partition(".")[0] in by_name:
+        raise BadArgumentError(f"fdx already has a target {framework.name!r}; choose another name")
+    added[framework.name] = framework
+    forget_readers()
+    return 0
 
 
 cdef list current_streams(int device):

@@ -2,16 +2,17 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
-from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLCPU
+from fdx.abi.dlpack cimport DLDataType, DLDevice, DLTensor, kDLBool, kDLCPU
 from fdx.core.dtypes cimport find_row, numpy_dtype_at, read_numpy_dtype, rows_named
 from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport (
-    BACKS_NDARRAY, BYTE_STRIDES, NEGATIVE_STRIDES, PADDED, READ_ONLY, SCATTERED, SWAPPED, Layout,
-    measure_small,
+    BACKS_NDARRAY, BYTE_STRIDES, NEGATIVE_STRIDES, NUMPY_ONLY, PADDED, READ_ONLY, SCATTERED,
+    SWAPPED, Layout, measure_small,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport Request
@@ -83,10 +84,14 @@ cdef bint measure_ndarray(object array, DLTensor* view, Layout* layout, int64_t*
     return True
 
 
-cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
+cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits, bint for_numpy):
     cdef Tensor tensor = new_tensor(array)
     if not traits and measure_ndarray(array, &tensor.dl, &tensor.layout, tensor.axes):
         return tensor
+    return read_unusual(tensor, array, traits, for_numpy)
+
+
+cdef Tensor read_unusual(Tensor tensor, cnp.ndarray array, uint32_t traits, bint for_numpy):
     cdef DLTensor view
     view.data, view.byte_offset = cnp.PyArray_DATA(array), 0
     view.device = DLDevice(kDLCPU, 0)
@@ -94,7 +99,21 @@ cdef inline Tensor read_ndarray(cnp.ndarray array, uint32_t traits):
     view.shape = <int64_t*>cnp.PyArray_DIMS(array)
     view.strides = <int64_t*>cnp.PyArray_STRIDES(array)
     traits |= access(cnp.PyArray_FLAGS(array))
-    return fill_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
+    try:
+        return fill_in_bytes(tensor, &view, <object>cnp.PyArray_DESCR(array), traits)
+    except UnsupportedDTypeError:
+        # A mask of several fields would go unnoticed.
+        if not for_numpy or (<object>array).dtype.names and hasattr(array, "_mask"):
+            raise
+    view.dtype, view.strides = DLDataType(kDLBool, 8, 1), NULL
+    fill_tensor(tensor, &view, traits | NUMPY_ONLY)
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array):
+        tensor.layout.traits |= SCATTERED
+    return tensor
+
+
+cdef inline bint is_for_numpy(Request* request) noexcept:
+    return (<PyObject*>request.consumer).ob_type == <PyTypeObject*>NumPy
 
 
 cdef object copy_small(object array):
@@ -123,10 +142,10 @@ cdef class NumPy(Framework):
         self.accepts.host_alignment = 1
 
     cdef Tensor read(self, object array, Request* request):
-        cdef Tensor tensor = read_ndarray(<cnp.ndarray>array, 0)
+        cdef Tensor tensor = read_ndarray(<cnp.ndarray>array, 0, is_for_numpy(request))
         if not cnp.PyArray_CheckExact(array):
             refuse_hidden_meaning(array, tensor)
-        if may_be_mapped(array):
+        if may_be_mapped(array) and not tensor.layout.traits & NUMPY_ONLY:
             hold_mapping(array, tensor)
         return tensor
 
@@ -159,7 +178,7 @@ cdef class ScalarReader(Reader):
     cdef Tensor read(self, object array, Request* request):
         if self.builtin == NULL:
             # A scalar is immutable, so a write to this stand-in would reach nothing.
-            return read_ndarray(np.asarray(array), READ_ONLY)
+            return read_ndarray(np.asarray(array), READ_ONLY, is_for_numpy(request))
         # In numpy/arrayscalars.h, the value follows the object's head.
         cdef Tensor tensor = new_tensor(array)
         cdef DLTensor view = DLTensor(

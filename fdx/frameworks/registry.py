@@ -11,6 +11,7 @@ class Entry(NamedTuple):
     aliases: tuple[str, ...] = ()
     has_current_stream: bool = False
     """Whether its CUDA work goes on a stream that it can name."""
+    is_target: bool = True
 
 
 REGISTRY = {
@@ -21,4 +22,8 @@ REGISTRY = {
     "jax": Entry("jax.framework", ("jax", "jaxlib")),
     "arrow": Entry("arrow", ("pyarrow",), ("pyarrow",)),
     "tensorflow": Entry("tensorflow", ("tensorflow",), ("tf",)),
+    "mlx": Entry("mlx", ("mlx",)),
+    "warp": Entry("warp", ("warp",), ("wp",)),
+    "numba": Entry("numba", ("numba",)),
+    "pandas": Entry("pandas", ("pandas",), is_target=False),
 }

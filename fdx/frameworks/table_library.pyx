@@ -11,14 +11,13 @@ from fdx.core.capsules cimport take_managed
 from fdx.core.layout cimport PACKED, READ_ONLY, SCATTERED, on_gpu, same_device
 from fdx.core.stream cimport Stream, new_stream
 from fdx.core.tensor cimport Tensor, byte_count, export_tensor
-from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework, Reader
-from fdx.frameworks.dispatch cimport reader_for
-from fdx.frameworks.dlpack cimport TableReader, build_through_table, find_table, read_table
+from fdx.frameworks.base cimport ELEMENT_ALIGNED, Framework
+from fdx.frameworks.dlpack cimport build_through_table, find_table, read_table
 from fdx.host.copies cimport ALIGNMENT
 
 from numpy import ndarray
 
-from fdx.errors import MalformedTensorError, NotAnArrayError, ProducerError, type_name
+from fdx.errors import MalformedTensorError, ProducerError, type_name
 
 
 @cython.final
@@ -44,16 +43,7 @@ cdef class TableLibrary(Framework):
             raise ProducerError(f"{self.name} refused the tensor: {error}") from error
 
 
-cdef Framework framework_like(object like):
-    """What builds arrays of the type of `like`."""
-    cdef Reader reader = reader_for(like)
-    if isinstance(reader, Framework):
-        return <Framework>reader
-    cdef DLPackExchangeAPI* table = NULL
-    if isinstance(reader, TableReader):
-        table = (<TableReader>reader).table
-    if table == NULL or table.managed_tensor_to_py_object_no_sync == NULL:
-        raise NotAnArrayError(f"like is a {type_name(like)}; fdx cannot make arrays of that type")
+cdef Framework table_library(DLPackExchangeAPI* table, object like):
     cdef TableLibrary library = TableLibrary.__new__(TableLibrary)
     library.name, library.table = type_name(like), table
     library.accepts.dtypes, library.accepts.traits = ~0, PACKED

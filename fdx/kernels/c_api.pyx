@@ -24,7 +24,7 @@ from fdx.exchange.convert cimport convert, start_request
 from fdx.exchange.creation cimport allocate
 from fdx.frameworks.base cimport Framework
 from fdx.frameworks.numpy cimport measure_ndarray
-from fdx.frameworks.table_library cimport framework_like
+from fdx.frameworks.targets cimport aim_at, framework_like
 from fdx.kernels.fitting cimport (
     admit, fits, kernel_stream, move_to, name_argument, order_on, same_place,
 )
@@ -133,7 +133,7 @@ cdef object as_like(Tensor tensor, PyObject* like):
     cdef Framework framework = framework_like(<object>like)
     cdef Request request
     start_request(&request, framework, None, None)
-    framework.device_of(<object>like, &request.device)
+    aim_at(<object>like, tensor, &request)
     return convert(tensor, &request)
 
 

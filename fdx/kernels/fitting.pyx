@@ -13,14 +13,14 @@ from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
-    COPIED, HANDED, MAX_AXES, NEGATIVE_STRIDES, PACKED, READ_ONLY, SCATTERED, Layout,
+    COPIED, HANDED, NEGATIVE_STRIDES, PACKED, READ_ONLY, SCATTERED, Layout,
     is_addressable, may_overlap, on_gpu, on_host,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport ALWAYS, NEVER, Request
 from fdx.core.stream cimport Stream, same_stream
 from fdx.core.tensor cimport Tensor, device_object
-from fdx.core.views cimport in_row_order, sub_view
+from fdx.core.views cimport in_row_order, transposed
 from fdx.cuda.driver cimport Scope, enter, gpu_at, have_driver, leave
 from fdx.cuda.handover cimport hand_over
 from fdx.cuda.streams cimport NOT_CAPTURING, capture_state, order, reachable, work_stream
@@ -205,18 +205,6 @@ cdef Tensor copy_in_order(Tensor tensor, const FDXNeeds* needs, DLDevice device)
         request.device = DLDevice(kDLCPU, 0)
     tensor = <Tensor>convert(in_row_order(source), &request)
     return transposed(tensor) if by_columns else tensor
-
-
-cdef Tensor transposed(Tensor tensor):
-    cdef int64_t shape[MAX_AXES]
-    cdef int64_t strides[MAX_AXES]
-    cdef DLTensor view = tensor.dl
-    cdef int axis
-    for axis in range(view.ndim):
-        shape[axis] = view.shape[view.ndim - 1 - axis]
-        strides[axis] = view.strides[view.ndim - 1 - axis]
-    view.shape, view.strides = shape, strides
-    return sub_view(tensor, &view, tensor.layout.traits & COPIED)
 
 
 cdef object wrong_device(Tensor tensor, DLDevice device, str whose):

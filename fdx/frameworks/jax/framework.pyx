@@ -37,7 +37,7 @@ cdef enum:
 
 cdef object export_array = private_routes.export_array, put = private_routes.put
 cdef object import_capsule = private_routes.import_capsule
-cdef object config = jax.config
+cdef object config = jax.config, Tracer = jax.core.Tracer
 cdef dict jax_devices = {}
 cdef dict import_streams = {}
 cdef dict gpu_shardings = {}  # By id: the GPU, and the sharding. Asking takes several microseconds.
@@ -64,7 +64,7 @@ cdef class Jax(Framework):
         self.accepts.host_alignment, self.accepts.gpu_alignment = 64, 16
 
     cdef Tensor read(self, object array, Request* request):
-        if not self.is_native(array):
+        if not self.is_concrete(array):
             raise HiddenMeaningError(
                 f"{type_name(array)} has no values of its own to export; call fdx outside jit "
                 "or in jax.pure_callback, and use jax.random.key_data for a key"
@@ -134,6 +134,12 @@ cdef class Jax(Framework):
         return defer(&view, reason, partial(fetch, array))
 
     cdef bint is_native(self, object array) except -1:
+        return self.is_concrete(array) or self.is_traced(array)
+
+    cdef bint is_traced(self, object array) except -1:
+        return type(array) is not self.concrete_type and isinstance(array, Tracer)
+
+    cdef bint is_concrete(self, object array) except -1:
         if type(array) is not self.concrete_type:
             if type(array).__name__ != "ArrayImpl":  # Tracers and keys are jax.Array too.
                 return False
@@ -141,11 +147,16 @@ cdef class Jax(Framework):
         return True
 
     cdef int device_of(self, object array, DLDevice* out) except -1:
-        if not self.is_native(array):
-            raise UnsupportedDeviceError(f"{type_name(array)} is on no device")
+        self.require_device(array)
         return read_device(min(array.devices(), key=device_order), out)
 
+    cdef int require_device(self, object array) except -1:
+        if not self.is_concrete(array):
+            raise UnsupportedDeviceError(f"{type_name(array)} is on no device")
+        return 0
+
     cdef bint is_on(self, object array, DLDevice device) except -1:
+        self.require_device(array)
         sharding = array.sharding
         if len(sharding.device_set) > 1 and device.device_id >= 0:
             return False
@@ -161,7 +172,7 @@ cdef class Jax(Framework):
         elif not config.jax_enable_x64:
             raise UnsupportedDTypeError(
                 f"JAX would narrow {tensor.dtype} to 32 bits; call "
-                'jax.config.update("jax_enable_x64", True), or convert the array yourself'
+                'jax.config.update("jax_enable_x64", True), or pass a 32-bit dtype='
             )
         return 0
 

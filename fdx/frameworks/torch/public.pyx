@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport (
-    DLDevice, DLPackExchangeAPI, DLTensor, kDLComplex, kDLCPU, kDLInt, kDLUInt,
+    DLDevice, DLPackExchangeAPI, DLTensor, kDLBcomplex, kDLComplex, kDLCPU, kDLInt, kDLUInt,
 )
 from fdx.core.capsules cimport take_capsule
 from fdx.core.dtypes cimport UINT8_ROW, DType, as_dtype, dtype_at
@@ -13,7 +13,7 @@ from fdx.core.export cimport Export, export_capsule
 from fdx.core.filling cimport fill_tensor, view_of
 from fdx.core.layout cimport COPIED, is_addressable
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.request cimport Request
+from fdx.core.request cimport NEVER, Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, export_bare, exported_view
 from fdx.cuda.streams cimport wait_on_host
@@ -90,9 +90,10 @@ cdef int await_pinned(object array) except -1:
 
 cdef int require_plain_bytes(object array) except -1:
     if type(array).__torch_dispatch__ is not plain_dispatch:
+        is_quantized = type(array).dequantize is not TorchTensor.dequantize
         raise HiddenMeaningError(
             f"{type_name(array)} is a wrapper subclass, whose values are not in its own bytes; "
-            "convert it to a plain torch.Tensor first"
+            + ("use .dequantize()" if is_quantized else "convert it to a plain torch.Tensor first")
         )
     if array.is_quantized:
         raise HiddenMeaningError("this tensor is quantized; use .dequantize() or .int_repr()")
@@ -140,7 +141,7 @@ cdef Tensor read_quickly(object array, Request* request):
         fill_tensor(tensor, &view, 0)
     except (BufferError, RuntimeError):  # Sparse, nested, quantized, or without data.
         return None
-    if not is_addressable(view.device) or is_neg(array) is True:
+    if not is_addressable(view.device) or view.dtype.code == kDLBcomplex or is_neg(array) is True:
         return None
     if view.dtype.code in (kDLInt, kDLUInt):
         # torch exports its integers of fewer bits as bytes.
@@ -167,6 +168,8 @@ cdef Tensor read_publicly(object array, Request* request):
             plain = array.detach()
     if pinned.cuda_started and is_lazy_clone_on_gpu(plain):
         materialise(plain)
+    if plain._is_zerotensor():
+        return read_zeros(plain, request)
     if plain.is_conj() or plain.is_neg():
         return read_lazy(plain, request)
     cdef Tensor tensor
@@ -197,6 +200,15 @@ cdef Tensor read_lazy(object view, Request* request):
     tensor = export_plain(view, True)
     reason = f"it is a lazy {'conj' if view.is_conj() else 'neg'} view"
     return defer(&tensor.dl, reason, partial(resolve_later, view.detach()))
+
+
+cdef Tensor read_zeros(object zeros, Request* request):
+    """Autograd's zeros have no memory."""
+    cdef Tensor tensor = read_publicly(zeros.clone(), request)
+    if request.copy == NEVER:
+        return defer(&tensor.dl, "it is a lazy tensor of zeros", zeros.clone)
+    tensor.layout.traits |= COPIED
+    return tensor
 
 
 cdef int materialise(object lazy_clone) except -1:

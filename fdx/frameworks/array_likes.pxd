@@ -1,0 +1,6 @@
+from fdx.core.request cimport Request
+from fdx.core.tensor cimport Tensor
+
+
+cdef Tensor read_array_like(object array, Request* request)
+cdef Tensor read_values(object values, bint copied, object source, Request* request)

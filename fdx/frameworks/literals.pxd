@@ -1,0 +1,1 @@
+cdef object literal_values(object literal)
