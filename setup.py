@@ -81,7 +81,7 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
         extra_compile_args=[] if os.name == "nt" else flags,
-        depends=HEADERS,
+        depends=[path for path in HEADERS if "formats" in source.parts or "formats" not in path],
     )
 
 

@@ -27,8 +27,10 @@ def write_sample(path: Path) -> Path:
 
 
 def show(path: Path) -> None:
-    stored = gguf.GGUFReader(path).tensors[0]
-    weight = fdx.formats.wrap(stored)  # Still the file's own bytes.
+    reader = gguf.GGUFReader(path)
+    weights = fdx.formats.wrap(reader)  # Still the file's own bytes.
+    stored = reader.tensors[0]
+    weight = weights[stored.name]
     print(stored.name, weight)
 
     if torch.cuda.is_available():

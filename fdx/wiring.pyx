@@ -50,6 +50,9 @@ cdef class Wiring(LaterLayers):
     cdef object decode(self, tensor, dtype):
         return load("fdx.formats.decode.values").decode(tensor, dtype)
 
+    cdef object rows(self, tensor, key):
+        return load("fdx.formats.indexing").rows(tensor, key)
+
     cdef object reduce(self, tensor, protocol):
         return load("fdx.sharing.stored").reduce(tensor, protocol)
 

@@ -95,6 +95,14 @@ typedef struct {
 #define FDX_QUANT_AFFINE_INT 2u
 #define FDX_QUANT_AFFINE_FLOAT 3u
 #define FDX_QUANT_AFFINE_BLOCK 4u
+/* fdx's own additions, which a reader of FDX v1 refuses. x is a stored element, s its scale, z its
+ * zero point, and t the one float32 of the buffer with the role AUX. */
+#define FDX_QUANT_GGML_EXTRA 0x4000u         /* GGML_BLOCK, for a type that FDX v1 lacks */
+#define FDX_QUANT_GROUPED_WORDS 0x4001u      /* (x - z) * s, laid out as pack_order says */
+#define FDX_QUANT_BLOCK_TIMES_GLOBAL 0x4002u /* the blocks of AFFINE_BLOCK, with x * (s * t) */
+#define FDX_QUANT_BLOCK_OVER_GLOBAL 0x4003u  /* x * (s / t) */
+#define FDX_QUANT_BLOCK_THEN_GLOBAL 0x4004u  /* (x * s) * t */
+#define FDX_QUANT_BLOCK_OFFSET 0x4005u       /* x * s + z */
 
 /* FDXQuant.ggml_dtype, numbered as in GGML. */
 #define FDX_GGML_F32 0u
@@ -112,11 +120,34 @@ typedef struct {
 #define FDX_GGML_Q6K 14u
 #define FDX_GGML_Q8K 15u
 #define FDX_GGML_BF16 30u
+/* With FDX_QUANT_GGML_EXTRA. */
+#define FDX_GGML_IQ2_XXS 16u
+#define FDX_GGML_IQ2_XS 17u
+#define FDX_GGML_IQ3_XXS 18u
+#define FDX_GGML_IQ1_S 19u
+#define FDX_GGML_IQ4_NL 20u
+#define FDX_GGML_IQ3_S 21u
+#define FDX_GGML_IQ2_S 22u
+#define FDX_GGML_IQ4_XS 23u
+#define FDX_GGML_IQ1_M 29u
+#define FDX_GGML_TQ1_0 34u
+#define FDX_GGML_TQ2_0 35u
+#define FDX_GGML_MXFP4 39u
+#define FDX_GGML_NVFP4 40u
+#define FDX_GGML_Q1_0 41u
+#define FDX_GGML_GPTQ_V2 65u
+#define FDX_GGML_AWQ 66u
+#define FDX_GGML_PACKED_ROWS 67u
 
 /* FDXQuant.pack_order */
 #define FDX_PACK_ORDER_ROW_MAJOR_IN_BLOCK 0u
 #define FDX_PACK_ORDER_K_MAJOR 1u
 #define FDX_PACK_ORDER_GGML_NATIVE 2u
+/* With FDX_QUANT_GROUPED_WORDS. */
+#define FDX_PACK_ORDER_GPTQ 64u
+#define FDX_PACK_ORDER_GPTQ_V2 65u
+#define FDX_PACK_ORDER_AWQ 66u
+#define FDX_PACK_ORDER_PACKED_ROWS 67u
 
 /* How many scales there are, and where. */
 #define FDX_SCALE_GRAN_PER_TENSOR 0u
@@ -191,6 +222,7 @@ typedef struct {
 #define FDX_TOKEN_AFFINE 0x8u
 #define FDX_TOKEN_SYMBOLIC 0x10u
 #define FDX_TOKEN_GATHER 0x20u
+#define FDX_TOKEN_EXTRA 0x40u /* fdx's own families */
 
 /* The real element type behind a base of bytes. */
 typedef struct {

@@ -12,6 +12,9 @@ def described(place=lambda array: array):
     def integers(values):
         return place(np.array(values, np.int32))
 
+    def words(*shape):
+        return integers(np.arange(1, np.prod(shape) + 1).reshape(shape) * 123456789)
+
     block = np.frombuffer((np.float16(0.5).tobytes() + bytes(range(32))) * 2, "u1")
     cache = formats.symbolic(ramp((2, 8), "f4"), {1: "length"})
     return {
@@ -26,6 +29,12 @@ def described(place=lambda array: array):
         ),
         "bundle": formats.bundle(ramp((16,), "u1"), {"y": ("uint8", (2, 4)), "z": ("int32", (2,))}),
         "annotated": formats.annotate(ramp((4, 4), "f4"), tile=(2, 2), session_id=5),
+        "ggml-extra": formats.ggml(place(block[:18].copy()), "IQ4_NL"),
+        "gptq": formats.gptq(words(2, 8), ramp((2, 8), "f2"), words(2, 1), integers([1, 0] * 8)),
+        "awq": formats.awq(words(16, 1), ramp((2, 8), "f2"), words(2, 1)),
+        "pack-quantized": formats.pack_quantized(words(3, 2), ramp((3, 2), "f2"), words(1, 2)),
+        "nvfp4": formats.nvfp4(ramp((2, 16), "u1"), ramp((2, 2), "u1"), ramp((2,), "f4")[1:]),
+        "rows": formats.mx(ramp((4, 16), "u1"), ramp((4, 1), "u1") + 120, "F4")[1:3],
     }
 
 

@@ -15,6 +15,7 @@ cdef class LaterLayers:
     cdef object with_backend(self, tensor, backend)
     cdef object export(self, tensor, accept, stream, copy)
     cdef object decode(self, tensor, dtype)
+    cdef object rows(self, tensor, key)  # __getitem__
     cdef object reduce(self, tensor, protocol)
     cdef object deep_copy(self, tensor)
 

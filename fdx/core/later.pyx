@@ -34,6 +34,9 @@ cdef class LaterLayers:
     cdef object decode(self, tensor, dtype):
         raise NotImplementedError
 
+    cdef object rows(self, tensor, key):
+        raise NotImplementedError
+
     cdef object reduce(self, tensor, protocol):
         raise NotImplementedError
 

@@ -127,6 +127,19 @@ cdef class Tensor:
             raise BadArgumentError("this Tensor has no symbols; see fdx.formats.symbolic")
         return self.attached.meaning.bind(self, values, named)
 
+    def __getitem__(self, key):
+        """Part of the first axis. An integer or a slice gives a view, where the format allows.
+
+        A list or an array of integers gives a copy of those rows, and decodes no others.
+        """
+        return later().rows(self, key)
+
+    def __len__(self):
+        shape = self.shape
+        if not shape or shape[0] is None:
+            raise TypeError(f"len() needs a first axis of known length, and the shape is {shape}")
+        return shape[0]
+
     def __repr__(self):
         if self.layout.traits & DESCRIBED:
             return (

@@ -16,6 +16,7 @@ cdef enum:
 @cython.final
 cdef class Format:
     cdef object assembly
+    cdef bytearray memory  # If a Pattern made this: the sidecar, which `assembly` then lacks.
     cdef const FDXSidecar* sidecar
     cdef bytes seal  # The sidecar and its arrays as they were validated.
     cdef tuple buffers
@@ -28,6 +29,7 @@ cdef class Format:
     cdef dict symbol_ids  # From each symbol's name, and from its id.
     cdef Decoder decoder
     cdef Pages pages
+    cdef dict slices  # The Patterns of views of rows, shared by all Formats of one Pattern.
 
 
 cdef class Binding(Meaning):

@@ -24,8 +24,8 @@ cdef object INT128_LIMIT = <object>1 << <object>127
 cdef class Format:
     """All that the bindings of one description share.
 
-    Exports point into `assembly`. fdx itself works from private copies, so that a consumer that
-    writes to a sidecar cannot move a read.
+    Exports point into `assembly` or `memory`. fdx itself works from private copies, so that a
+    consumer that writes to a sidecar cannot move a read.
     """
 
 

@@ -10,6 +10,7 @@ from fdx.errors import BadArgumentError
 from fdx.formats import kind_table
 
 T = TypeVar("T")
+_enum_of: Any = IntEnum  # For members that come from kinds.h, which a type checker cannot see.
 
 MAGIC = 0x46445800
 NONE16 = 0xFFFF  # No dtype, family or GGML type.
@@ -42,7 +43,8 @@ class Token(IntFlag):
     AFFINE = 8
     SYMBOLIC = 16
     GATHER = 32
-    ALL = 63
+    EXTRA = 64  # fdx's own families.
+    ALL = 127
 
 
 class Family(IntEnum):
@@ -51,10 +53,19 @@ class Family(IntEnum):
     AFFINE_INT = 2
     AFFINE_FLOAT = 3
     AFFINE_BLOCK = 4
+    # fdx's own. A reader of FDX v1 refuses a family that it does not know.
+    GGML_EXTRA = 0x4000
+    GROUPED_WORDS = 0x4001
+    BLOCK_TIMES_GLOBAL = 0x4002
+    BLOCK_OVER_GLOBAL = 0x4003
+    BLOCK_THEN_GLOBAL = 0x4004
+    BLOCK_OFFSET = 0x4005
     NONE = NONE16
 
 
-Ggml: Any = IntEnum("Ggml", kind_table.GGML_TYPES)  # type: ignore[misc]
+GGML_FAMILIES = (Family.GGML_BLOCK, Family.GGML_EXTRA)
+GLOBAL_FAMILIES = (Family.BLOCK_TIMES_GLOBAL, Family.BLOCK_OVER_GLOBAL, Family.BLOCK_THEN_GLOBAL)
+Ggml: Any = _enum_of("Ggml", kind_table.GGML_TYPES)
 
 
 class Element(IntEnum):
@@ -89,10 +100,9 @@ class Packing(IntEnum):
     GGML_BLOCK = 3
 
 
-class PackOrder(IntEnum):
-    ROW_MAJOR_IN_BLOCK = 0
-    K_MAJOR = 1
-    GGML_NATIVE = 2
+PackOrder: Any = _enum_of(
+    "PackOrder", {"ROW_MAJOR_IN_BLOCK": 0, "K_MAJOR": 1, "GGML_NATIVE": 2} | kind_table.WORD_ORDERS
+)
 
 
 class Granularity(IntEnum):
@@ -179,6 +189,11 @@ DECODED = ("float32", "float16", "bfloat16")
 INTEGERS = {Element[name] for name in ("U8", "I8", "I16", "I32", "I64", "I4", "U4", "B1")}
 FLOATS = {element for element in Element if element.name.startswith(("F", "BF"))} - {Element.F64}
 NUMBERS = {element for element in INTEGERS | FLOATS if BITS[element] >= 8}
+
+
+def ggml_family(kind: int) -> Family:
+    """FDX v1 has the GGML types up to Q8_K, and BF16."""
+    return Family.GGML_BLOCK if kind <= Ggml.Q8_K or kind == Ggml.BF16 else Family.GGML_EXTRA
 
 
 def _plain(name: str) -> str:

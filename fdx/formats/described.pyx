@@ -41,7 +41,10 @@ cdef class Described(Binding):
         values = {}
         for i in range(self.count):
             values[self.values[i].sym_id] = self.values[i].value
-        return Sidecar(self.format.assembly, tuple(buffers_now(self.format, tensor)), values)
+        assembly = self.format.assembly
+        if self.format.memory is not None:
+            assembly = assembly.over(self.format.memory)
+        return Sidecar(assembly, tuple(buffers_now(self.format, tensor)), values)
 
     cdef object base(self, object described):
         cdef Tensor tensor = <Tensor>described
@@ -159,11 +162,11 @@ cdef Tensor assemble(object assembly, Attachment attached):
         shape[gather.seq_axis + 1] = UNKNOWN
         extents = [None, *subject.paged_extents]
     elif format.flags & (FDX_FLAG_HAS_DTYPE_EXT | FDX_FLAG_HAS_QUANT):
-        format.decoder = Decoder(plan_decode(subject), format.buffers)
         format.transposed = binding.logical.flags & FDX_LOGICAL_TRANSPOSED
         shape = assembly.logical.shape[:binding.logical.ndim]
         if format.transposed:
             shape[-2:] = shape[-1], shape[-2]
+        format.decoder, format.slices = Decoder(plan_decode(subject), shape, format.transposed), {}
     format.ndim = len(shape)
     for axis, length in enumerate(shape):
         binding.lengths[axis] = length

@@ -1,6 +1,6 @@
 """The errors of the FDX validators. Each is an ExchangeError, and names its rule."""
 
-from fdx.errors import MalformedTensorError
+from fdx.errors import HiddenMeaningError, MalformedTensorError, type_name
 
 
 class ValidationError(MalformedTensorError, ValueError):
@@ -120,3 +120,9 @@ class BlockIdOutOfRange(ValidationError):
 
 class GatherAddressOverflow(ValidationError):
     """A gathered tensor would not fit in the address space."""
+
+
+def cannot_describe(obj: object, variant: str) -> HiddenMeaningError:
+    return HiddenMeaningError(
+        f"fdx cannot describe a {type_name(obj)} with {variant}; dequantize it in its own library"
+    )

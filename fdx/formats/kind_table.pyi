@@ -1,3 +1,6 @@
 KINDS: dict[str, int]
 GGML_TYPES: dict[str, int]
 GGML_BLOCKS: dict[int, tuple[int, int]]
+GRID_SIZES: dict[int, int]
+WORD_ORDERS: dict[str, int]
+BY_INPUT: set[int]

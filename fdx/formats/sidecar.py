@@ -157,7 +157,9 @@ class Sidecar:
         ext, quant = self.dtype_ext, self.quant
         words = [flag.name or "" for flag in Flag if flag & self.flags & ~0x63]
         if quant:
-            words.append(quant.family.name if quant.family else f"GGML {quant.ggml_dtype.name}")
+            is_ggml = quant.family in codes.GGML_FAMILIES
+            named = quant.pack_order if quant.family == codes.Family.GROUPED_WORDS else quant.family
+            words.append(f"GGML {quant.ggml_dtype.name}" if is_ggml else named.name)
         if ext and isinstance(ext.logical_dtype, Element):
             words.append(ext.logical_dtype.name)
         words += [*self.slot_names, *(f"{name}={n}" for name, n in self.symbols.items())]

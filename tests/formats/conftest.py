@@ -1,8 +1,12 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
 from fdx import formats
-from fdx.formats.codes import GGML_BLOCKS, Ggml
+from fdx.formats.codes import GGML_BLOCKS, Family, Ggml
+from fdx.formats.describe.quantized import block_formula
+from fdx.formats.kind_table import GRID_SIZES, KINDS
 
 
 def make_samples(put=lambda array: array):
@@ -24,7 +28,35 @@ def make_samples(put=lambda array: array):
     found = {
         Ggml(kind).name: formats.ggml(raw(3, 512 // elements * size), kind)
         for kind, (elements, size) in GGML_BLOCKS.items()
+        if find_spec("gguf") or KINDS[Ggml(kind).name] not in GRID_SIZES
     }
+
+    def words(*shape):
+        return put(random.integers(-(2**31), 2**31, shape, np.int32))
+
+    def groups():
+        return ids(random.permutation(np.arange(80) // 32))
+
+    half = {"dtype": np.float16}
+    options = {"group_size": 32, "dtype": "float32"}
+    found |= {
+        "gptq": formats.gptq(words(10, 24), real(3, 24, **half), words(3, 3), **options),
+        "gptq8": formats.gptq(words(20, 24), real(3, 24), words(3, 6), groups(), **options),
+        "awq": formats.awq(words(80, 3), real(3, 24, **half), words(3, 3), **options),
+        "rows": formats.pack_quantized(words(19, 10), real(19, 3, **half), words(3, 3), **options),
+        "rows8": formats.pack_quantized(words(19, 20), real(19, 3), bits=8, **options),
+        "rows listed": formats.pack_quantized(words(19, 10), real(19, 3), words(3, 3), groups()),
+        "unaligned": formats.awq(
+            words(8, 1), real(9, **half)[1:].reshape(1, 8), words(1, 1), dtype="float32"
+        ),
+        "nvfp4": formats.nvfp4(raw(5, 24), raw(5, 3), real(1)),
+        "nvfp4 divided": formats.nvfp4(raw(5, 24), raw(5, 3), real(1), divide=True),
+        "batch": formats.affine(signed(3, 9, 35).swapaxes(1, 2), real(3, 1, 9)),
+    }
+    for name, other in (("BLOCK_OFFSET", real(9, 5)), ("BLOCK_THEN_GLOBAL", real(1))):
+        found[name] = block_formula(
+            signed(9, 35), real(9, 5), other, family=Family[name], block=(1, 7), dtype="float32"
+        )
     table, lengths = ids([[4, 0, 2], [1, -1, -1]]), ids([11, 3])
     return found | {
         "f4": formats.packed(raw(501), "F4", (7, 143)),

@@ -168,8 +168,8 @@ def test_a_layout_never_changes_the_values():
 
 def test_bad_arguments():
     data = np.zeros((4, 36), np.uint8)
-    with pytest.raises(BadArgumentError, match=r"IQ2_XS.*Q4_K"):
-        formats.ggml(data, "IQ2_XS")
+    with pytest.raises(BadArgumentError, match=r"IQ9_XS.*Q4_K"):
+        formats.ggml(data, "IQ9_XS")
     with pytest.raises(BadArgumentError, match="contiguous"):
         formats.ggml(data[:, :18], "Q4_0")
     with pytest.raises(BadArgumentError, match="negative"):
@@ -180,7 +180,7 @@ def test_bad_arguments():
         formats.ggml(data, "Q4_0").decode("float64")
 
 
-def test_nothing_is_read_past_a_buffer():
+def test_nothing_is_read_past_a_buffer(samples):
     """Each buffer ends at a page that cannot be read."""
     script = """
         import ctypes, mmap, runpy, sys, numpy as np, fdx, support
@@ -195,6 +195,8 @@ def test_nothing_is_read_past_a_buffer():
             return placed
 
         make = runpy.run_path(str(support.ROOT / "tests/formats/conftest.py"))["make_samples"]
-        print(len([t.decode(dtype) for t in make(fenced).values() for dtype in (None, "float16")]))
+        made = make(fenced)
+        print(len([t.decode(dtype) for t in made.values() for dtype in (None, "float16")]))
+        last_rows = [t[[-1]] for name, t in made.items() if "paged" not in name]
     """
-    assert run_script(script) == "60"
+    assert run_script(script) == str(2 * len(samples()))

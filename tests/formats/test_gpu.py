@@ -23,6 +23,8 @@ def test_kernels_compile(architecture):
     for form, unit in (
         ((KINDS["Q4_K"], 8, 0, 0, 0, 0, 0, KINDS["BF16"]), 0),
         ((KINDS["TABLE"], 4, 1, KINDS["F32"], KINDS["I8"], 2, 1, KINDS["F16"]), 0),
+        ((KINDS["IQ4_XS"], 8, 0, 0, 0, 0, 0, KINDS["F16"], 0, 0, 0, 0, 2), 0),
+        ((0, 4, 0, KINDS["F16"], KINDS["I32"], 0, 0, KINDS["F16"], 0, 64, 1, 1, 0), 0),
         ((0, 0, 4, 1), 16),
         ((KINDS["F16"], KINDS["F32"], 2, -1), 8),
     ):
@@ -46,7 +48,43 @@ def test_every_kind(torch, samples, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["Q4_K", "transposed", "paged", "live"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("part", range(6))
+def test_rows_of_every_kind(torch, samples, part):
+    host, device = samples(), samples(lambda array: torch.from_numpy(array).cuda())
+    for name in [name for name in host if "paged" not in name][part::6]:
+        expected = fdx.to_numpy(host[name])
+        for key in (1, slice(1, 3), slice(None, None, -2), [2, 0, 2]):
+            assert device[name][key].device == "cuda:0"
+            assert same(device[name][key], expected[key]), (name, key)
+        assert same(device[name][torch.tensor([[1], [-1]]).cuda()], expected[[[1], [-1]]]), name
+
+
+@pytest.mark.gpu
+def test_a_group_that_goes_bad(torch):
+    def filled(*shape, dtype=torch.int32):
+        return torch.ones(shape, dtype=dtype, device="cuda")
+
+    g_idx, scales = filled(8), filled(2, 8, dtype=torch.float16)
+    weights = [formats.gptq(filled(1, 8), scales, filled(2, 1), g_idx)]
+    weights.append(formats.pack_quantized(filled(8, 1), scales.view(8, 2), None, g_idx))
+    g_idx[3] = -5
+    for weight in weights:
+        assert np.isnan(fdx.to_numpy(weight)).tolist() == [[n == 3 for n in range(8)]] * 8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(64, 1024), (20, 384)])
+def test_torchao_tiles(torch, shape):
+    ao = pytest.importorskip("torchao.quantization")
+    weight = torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+    source = ao.Int4TilePackedTo4dTensor.from_hp(weight, [1, 128])
+    identity = torch.eye(shape[1], dtype=torch.bfloat16, device="cuda")
+    assert same(formats.wrap(source), torch.nn.functional.linear(identity, source).T)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["Q4_K", "gptq8", "transposed", "paged", "live"])
 def test_consumers(torch, cupy, samples, name):
     host = samples()[name]
     tensor = fdx.from_dlpack(host, device="cuda")

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from support import ROOT
 
-ROW = "X(NEW, 99, 32, 34, fdx_half_at(b), 0, fdx_bytes(FDX_RUN, 2))"
+ROW = "X(NEW, 99, 32, 34, 0, fdx_half_at(b), 0, fdx_bytes(FDX_RUN, 2))"
 
 
 @pytest.mark.parametrize(

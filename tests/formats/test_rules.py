@@ -30,7 +30,7 @@ def paged(length=11):
 SLOTS = {"y": ("float32", (4, 8)), "argmax_idx": ("int64", 4)}
 # The worked examples of the specification, with the flags and the base's shape that it gives.
 EXAMPLES = {
-    "q4k": (lambda: formats.ggml(blank(25362432), "Q4K", (11008, 4096)), 0x23, (25362432,)),
+    "q4k": (lambda: formats.ggml(blank(25362432), "Q4K", (11008, 4096)), 0x22, (25362432,)),
     "f4": (lambda: formats.packed(blank(16384), "F4", (8, 4096)), 0x21, (16384,)),
     "range": (lambda: cache(Extent(7, min=1)), 0x04, (32, 4096, 128)),
     "mx": (lambda: formats.mx(blank((4096, 2048)), blank((4096, 128)), "F4"), 0x23, (8388608,)),
@@ -59,9 +59,9 @@ def test_examples_validate(name):
 def test_fields_of_the_examples():
     assert fdx.from_dlpack(blank((4096, 4096), "float16")).sidecar is None
     q4k, mx, nf4, bundle = (EXAMPLES[name][0]().sidecar for name in ("q4k", "mx", "nf4", "bundle"))
-    assert q4k.dtype_ext[1:3] == (4, 3) and q4k.quant[:6] == (0, 12, 1, (256,), (1,), 2)
-    assert mx.dtype_ext[:3] == (13, 4, 2) and mx.quant[:5] == (1, 0xFFFF, 1, (32,), (1,))
-    assert (mx.buffers[1].dtype, mx.buffers[1].strides) == (14, (128, 1))
+    assert q4k.dtype_ext is None and q4k.quant[:6] == (0, 12, 1, (256,), (1,), 2)
+    assert mx.dtype_ext[:3] == (13, 4, 2) and mx.quant[:5] == (1, 0xFFFF, 1, (32,), (0,))
+    assert (mx.buffers[1].dtype, mx.buffers[1].shape) == (14, (4096 * 128,))
     assert nf4.dtype_ext[:3] == (13, 4, 1) and nf4.quant[:5] == (4, 0xFFFF, 1, (64,), (0,))
     hashes = [(view.byte_offset, view.name_hash) for view in bundle.views]
     assert hashes == [(0, 0xAF63F44C86021554), (128, 0xA6DB4ED6CA016C0F)]

@@ -95,4 +95,38 @@ def _annotated(random: Random, shape: list[int]) -> fdx.Tensor:
     return formats.annotate(noise(random, shape, "float32"), tile=(2,), session_id=5)
 
 
+def _words(random: Random, _shape: list[int]) -> fdx.Tensor:
+    count, group, outputs = random.randint(1, 3), random.choice([8, 32]), 8 * random.randint(1, 3)
+    inputs, bits = count * group, random.choice([4, 8])
+    each, dtype, layout = 32 // bits, random.choice(FLOATS), random.choice(["gptq", "awq", "rows"])
+    g_idx = random.choice([None, np.arange(inputs, dtype=np.int32) % count])
+
+    def words(*shape: int) -> Any:
+        return noise(random, list(shape), "int32")
+
+    if layout == "rows":
+        zeros = random.choice([None, words(outputs // each, count)])
+        scales = noise(random, [outputs, count], dtype)
+        return formats.pack_quantized(
+            words(outputs, inputs // each), scales, zeros, g_idx, bits=bits
+        )
+    scales = noise(random, [count, outputs], dtype)
+    if layout == "awq":
+        return formats.awq(words(inputs, outputs // 8), scales, words(count, outputs // 8))
+    return formats.gptq(
+        words(inputs // each, outputs), scales, words(count, outputs // each), g_idx
+    )
+
+
+def _nvfp4(random: Random, shape: list[int]) -> fdx.Tensor:
+    data, scales = (
+        _packed_bytes(random, shape, "F4"),
+        noise(random, [*shape[:-1], -(-shape[-1] // 16)]),
+    )
+    return formats.nvfp4(
+        data, scales, noise(random, 1, "float32"), shape, divide=random.random() < 0.5
+    )
+
+
 MAKERS = [_ggml, _packed, _nf4, _mx, _affine, _block_affine, _symbolic, _paged, _bundle, _annotated]
+MAKERS += [_words, _nvfp4]

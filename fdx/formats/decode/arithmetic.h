@@ -1,4 +1,4 @@
-/* The arithmetic of every format, for the C compiler and for NVRTC alike.
+/* The arithmetic of single elements, for the C compiler and for NVRTC alike.
  *
  * Each function works on n consecutive elements. The CPU passes long runs and vectorises the
  * loops. A GPU thread passes a small constant, so that they unroll into registers.
@@ -12,7 +12,11 @@
 #define fdx_bits(value) __float_as_uint(value)
 #define fdx_float(bits) __uint_as_float(bits)
 #define fdx_high_product(a, b) __umul64hi(a, b)
+#define fdx_unfused_sum(a, b) __fadd_rn(a, b)
+#define FDX_CONSTANT static __device__ const
+#define FDX_UNROLLED _Pragma("unroll")
 typedef uint8_t FDXByte;
+typedef int8_t FDXGridValue;
 #else
 #include <stdint.h>
 #include <string.h>
@@ -25,10 +29,16 @@ typedef uint8_t FDXByte;
 #define fdx_high_product(a, b) (uint64_t)((unsigned __int128)(a) * (b) >> 64)
 #endif
 #if defined(__GNUC__) && !defined(__clang__) /* It would unroll short loops before vectorising. */
+#define FDX_GCC 1
 #define FDX_EACH(j, n) _Pragma("GCC unroll 1") for (int j = 0; j < (n); j++)
+#define FDX_UNROLLED _Pragma("GCC unroll 16")
 #else
 #define FDX_EACH(j, n) for (int j = 0; j < (n); j++)
+#define FDX_UNROLLED
 #endif
+#define fdx_unfused_sum(a, b) ((a) + (b))
+#define FDX_CONSTANT static const
+typedef float FDXGridValue;
 typedef int32_t FDXByte; /* As wide as a float, so that one vector size serves a whole loop. */
 FDX_INLINE uint32_t fdx_bits(float value) {
   uint32_t bits;
@@ -43,6 +53,22 @@ FDX_INLINE float fdx_float(uint32_t bits) {
 #endif
 
 #include "kinds.h"
+
+/* Division by a multiplication, exact below 2^63. */
+typedef struct {
+  uint64_t value, magic, shift;
+} FDXDivisor;
+
+FDX_INLINE uint64_t fdx_divide(uint64_t n, const FDXDivisor *by) {
+  return (fdx_high_product(n, by->magic) + n) >> by->shift;
+}
+
+/* Take the innermost axis off a flat index, and return the position along it. */
+FDX_INLINE uint64_t fdx_peel(uint64_t *index, const FDXDivisor *extent) {
+  uint64_t whole = *index;
+  *index = fdx_divide(whole, extent);
+  return whole - *index * extent->value;
+}
 
 /* Masks, because a branch around floating-point work would stop the vectoriser. */
 FDX_INLINE uint32_t fdx_select(int condition, uint32_t yes, uint32_t no) {
@@ -139,74 +165,20 @@ FDX_INLINE void fdx_codes(int bits, int high_first, const uint8_t *data, int64_t
   }
 }
 
-FDX_INLINE void fdx_look_up(const float *table, const uint8_t *codes, int n, float *__restrict v) {
-  FDX_EACH(j, n) v[j] = table[codes[j] & 15];
-}
-
-/* GGML blocks have no alignment. */
-FDX_INLINE uint32_t fdx_word_at(const uint8_t *p) {
-  return p[0] | p[1] << 8 | p[2] << 16 | (uint32_t)p[3] << 24;
-}
-FDX_INLINE float fdx_half_at(const uint8_t *p) { return fdx_half((uint16_t)(p[0] | p[1] << 8)); }
-
-/* A run is elements i to i + n of block b, which lie within one group of 16. d and m are the
- * block's scale and offset. `wide` holds the same bytes as b, if there are fewer than elements. */
-#define FDX_RUN b, wide, d, m, i, n, v
-#define FDX_RUN_PARAMETERS \
-  const uint8_t *b, const FDXByte *wide, float d, float m, int i, int n, float *__restrict v
-
-FDX_INLINE void fdx_nibbles(FDX_RUN_PARAMETERS, int has_fifth, int has_offset) {
-  const FDXByte *nibbles = wide + 2 + 2 * has_offset + 4 * has_fifth;
-  uint32_t high = has_fifth ? fdx_word_at(b + 2 + 2 * has_offset) >> i : 0;
-  FDX_EACH(j, n) {
-    int q = ((nibbles + (i & 15))[j] >> 4 * (i >> 4) & 15) | (high >> j & 1) << 4;
-    v[j] = has_offset ? d * q + m : d * (q - (has_fifth ? 16 : 8));
+/* scale * the entries of a table of 16 that the nibbles at `shift` name. */
+FDX_INLINE void fdx_look_up(const float *table, const FDXByte *codes, int shift, float scale, int n,
+                            float *__restrict v) {
+  int done = 0;
+#ifdef FDX_GCC /* No vectoriser sees that the table fits in registers. */
+  typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+  typedef int32_t Indices __attribute__((vector_size(32), aligned(4), may_alias));
+  Floats low = *(const Floats *)table, high = *(const Floats *)(table + 8);
+  for (; done + 8 <= n; done += 8) {
+    Indices nibbles = *(const Indices *)(codes + done) >> shift;
+    *(Floats *)(v + done) = scale * __builtin_shuffle(low, high, nibbles);
   }
-}
-
-FDX_INLINE void fdx_bytes(FDX_RUN_PARAMETERS, int start) {
-  const int8_t *q = (const int8_t *)b + start + i;
-  FDX_EACH(j, n) v[j] = d * q[j];
-}
-
-/* In the blocks of 256, a group is 16 elements and a row 32. */
-FDX_INLINE void fdx_two_bits(FDX_RUN_PARAMETERS) {
-  int group = i >> 4, row = i >> 5;
-  const FDXByte *q = wide + 16 + (row >> 2) * 32 + (i & 31);
-  float scale = d * (b[group] & 15), least = m * (b[group] >> 4);
-  FDX_EACH(j, n) v[j] = scale * (q[j] >> 2 * (row & 3) & 3) - least;
-}
-
-FDX_INLINE void fdx_three_bits(FDX_RUN_PARAMETERS) {
-  int group = i >> 4, row = i >> 5;
-  const FDXByte *high = wide + (i & 31), *q = high + 32 + (row >> 2) * 32;
-  int low_bits = b[96 + (group & 7)] >> 4 * (group >> 3) & 15;
-  int high_bits = b[104 + (group & 3)] >> 2 * (group >> 2) & 3;
-  float scale = d * ((low_bits | high_bits << 4) - 32);
-  FDX_EACH(j, n) v[j] = scale * (((q[j] >> 2 * (row & 3) & 3) | (high[j] >> row & 1) << 2) - 4);
-}
-
-FDX_INLINE void fdx_four_bits(FDX_RUN_PARAMETERS, int has_fifth) {
-  int row = i >> 5;
-  const uint8_t *s = b + 4 + (row & 3);
-  const FDXByte *high = wide + 16 + (i & 31), *q = high + 32 * has_fifth + (row >> 1) * 32;
-  int first = s[0], second = s[4], third = s[8];
-  float scale = d * (row < 4 ? first & 63 : (third & 15) | first >> 6 << 4);
-  float least = m * (row < 4 ? second & 63 : third >> 4 | second >> 6 << 4);
-  FDX_EACH(j, n) {
-    int fifth = has_fifth ? high[j] >> row & 1 : 0;
-    v[j] = scale * ((q[j] >> 4 * (row & 1) & 15) | fifth << 4) - least;
-  }
-}
-
-FDX_INLINE void fdx_six_bits(FDX_RUN_PARAMETERS) {
-  int row = i >> 5;
-  const FDXByte *q = wide + (row >> 2) * 64 + (i & 63);
-  const FDXByte *high = wide + 128 + (row >> 2) * 32 + (i & 31);
-  float scale = d * (int8_t)b[192 + (i >> 4)];
-  FDX_EACH(j, n) {
-    v[j] = scale * (((q[j] >> 2 * (row & 2) & 15) | (high[j] >> 2 * (row & 3) & 3) << 4) - 32);
-  }
+#endif
+  FDX_EACH(j, n - done) v[done + j] = scale * table[codes[done + j] >> shift & 15];
 }
 
 #endif

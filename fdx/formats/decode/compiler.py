@@ -10,8 +10,11 @@ from fdx.capability import Target
 from fdx.cuda import bindings
 from fdx.cuda.gpus import devices
 from fdx.errors import CudaError, CudaUnavailableError
+from fdx.formats.decode.grids import grid_of
+from fdx.formats.kind_table import GRID_SIZES
 
-_HEADERS = ("kinds.h", "decode/arithmetic.h", "decode/jobs.h", "decode/gpu_kernels.h")
+_PARTS = ("arithmetic", "ggml_blocks", "word_layouts", "jobs", "gpu_kernels")
+_HEADERS = ("kinds.h", *(f"decode/{part}.h" for part in _PARTS))
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
@@ -22,6 +25,9 @@ def source(form: tuple[int, ...], unit: int) -> str:
     if unit:
         word = Target.CUDA.type_name("float32x4" if unit == 16 else f"uint{8 * unit}")
         lines += [f"#define FDX_UNIT {unit:d}", f"#define FDX_WORD {word}"]
+    else:
+        grid = grid_of(form[0]).astype(int).tolist() if form[0] in GRID_SIZES else [0]
+        lines.append(f"#define FDX_GRID {{{','.join(map(str, grid))}}}")
     return "\n".join([*lines, '#include "gpu_kernels.h"\n'])
 
 

@@ -7,13 +7,9 @@
 #define FDX_TILE 1024 /* a multiple of every GGML block */
 #define FDX_UNCACHED (8 << 20) /* floats: a result too large to stay in the last cache */
 
-#if defined(__GNUC__) && !defined(__clang__)
-#define FDX_GCC 1
-#define FDX_UNROLLED _Pragma("GCC unroll 16")
+#ifdef FDX_GCC
 #pragma GCC push_options
 #pragma GCC optimize("O3")
-#else
-#define FDX_UNROLLED
 #endif
 
 #if defined(FDX_GCC) && defined(__x86_64__) && defined(__GLIBC__)
@@ -64,26 +60,26 @@ FDX_VECTORISED void fdx_store_tile(int kind, const float *v, int n, void *out) {
 }
 
 /* A loop for each kind, so that its sizes are constants. */
-FDX_VECTORISED void fdx_blocks_tile(int kind, const uint8_t *data, int64_t first, int count,
-                                    float *__restrict out) {
+FDX_VECTORISED void fdx_blocks_tile(int kind, const uint8_t *data, const FDXGridValue *grid,
+                                    int64_t first, int length, float *__restrict out) {
   FDXByte widened[FDX_TILE];
-#define FDX_LOOP(name, type, elements, bytes, scale, offset, decode_run)       \
-  case FDX_##name: {                                                           \
-    const uint8_t *b = data + first / elements * bytes;                        \
-    const FDXByte *wide = widened;                                             \
-    if (bytes < elements) {                                                    \
-      FDX_EACH(j, count / elements * bytes) widened[j] = b[j];                 \
-    }                                                                          \
-    for (; count > 0; count -= elements, out += elements, b += bytes) {        \
-      float d = scale, m = offset;                                             \
-      FDX_UNROLLED for (int i = 0; i < elements; i += 16) {                    \
-        float *v = out + i;                                                    \
-        const int n = 16;                                                      \
-        decode_run;                                                            \
-      }                                                                        \
-      if (bytes < elements) wide += bytes;                                     \
-    }                                                                          \
-    break;                                                                     \
+#define FDX_LOOP(name, type, elements, bytes, grid_values, scale, offset, decode_run) \
+  case FDX_##name: {                                                                  \
+    const uint8_t *b = data + first / elements * bytes;                               \
+    const FDXByte *wide = widened;                                                    \
+    if (bytes < elements && !grid_values) {                                           \
+      FDX_EACH(j, length / elements * bytes) widened[j] = b[j];                       \
+    }                                                                                 \
+    for (; length > 0; length -= elements, out += elements, b += bytes) {             \
+      float d = scale, m = offset;                                                    \
+      FDX_UNROLLED for (int i = 0; i < elements; i += 16) {                           \
+        float *v = out + i;                                                           \
+        const int n = 16;                                                             \
+        decode_run;                                                                   \
+      }                                                                               \
+      if (bytes < elements) wide += bytes;                                            \
+    }                                                                                 \
+    break;                                                                            \
   }
   switch (kind) { FDX_BLOCK_KINDS(FDX_LOOP) }
 #undef FDX_LOOP
@@ -100,18 +96,78 @@ FDX_VECTORISED void fdx_codes_tile(const FDXDecode *job, int64_t first, int n, u
 }
 
 FDX_VECTORISED void fdx_look_up_tile(const float *table, const uint8_t *codes, int n, float *v) {
-  int done = 0;
-#ifdef FDX_GCC /* No vectoriser sees that the table fits in registers. */
-  typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
-  typedef int32_t Indices __attribute__((vector_size(32), aligned(4), may_alias));
-  Floats low = *(const Floats *)table, high = *(const Floats *)(table + 8);
-  int32_t wide[FDX_TILE];
+  FDXByte wide[FDX_TILE];
   FDX_EACH(j, n) wide[j] = codes[j];
-  for (; done + 8 <= n; done += 8) {
-    *(Floats *)(v + done) = __builtin_shuffle(low, high, *(Indices *)(wide + done));
+  fdx_look_up(table, wide, 0, 1, n, v);
+}
+
+/* n columns of one row, a multiple of 8. Each scale is converted once. */
+FDX_INLINE void fdx_word_row(const FDXDecode *job, FDXWordLayout layout, uint64_t row,
+                             uint64_t column, int n, float *__restrict v) {
+  const FDXDecodeForm form = job->form;
+  const FDXWordShape shape = job->words;
+  const uint32_t *words = (const uint32_t *)job->data, *zeros = (const uint32_t *)job->zeros;
+  const uint32_t *groups = (const uint32_t *)job->extra;
+  const uint64_t columns = shape.columns.value;
+  float scales[FDX_TILE];
+  int32_t points[FDX_TILE];
+  uint64_t group;
+  if (layout.by_input) {
+    int known = fdx_find_group(&shape, form.listed, groups, row, &group);
+    fdx_load_tile(form.scale_kind, job->scales, group * columns + column, n, scales);
+    if (!known) FDX_EACH(j, n) scales[j] = FDX_NAN;
+    for (int i = 0; i < n; i += 8) {
+      fdx_input_run(layout, columns, words, zeros, row, group, column + i, 0, scales + i, 8, v + i);
+    }
+  } else if (!form.listed) {
+    const uint64_t lowest = fdx_divide(column, &shape.group);
+    const int count = (int)(fdx_divide(column + n - 1, &shape.group) - lowest) + 1;
+    fdx_load_tile(form.scale_kind, job->scales, row * shape.group_count + lowest, count, scales);
+    for (int g = 0; g < count; g++) {
+      uint64_t start = g ? (lowest + g) * shape.group.value - column : 0;
+      uint64_t end = g + 1 < count ? (lowest + g + 1) * shape.group.value - column : (uint64_t)n;
+      const float scale = scales[g];
+      const int32_t point =
+          fdx_output_zero(layout.bits, form.zero_kind, zeros, shape.group_count, row, lowest + g);
+      for (uint64_t i = (column + start) / 8; i < (column + end) / 8; i++) {
+        float *run = v + (8 * i - column);
+        fdx_output_run(layout, columns, words, row, 8 * i, &scale, &point, 0, 8, run);
+      }
+    }
+  } else if (shape.group_count < FDX_TILE) {
+    float row_scales[FDX_TILE];
+    int32_t row_points[FDX_TILE];
+    for (group = 0; group < shape.group_count; group++) {
+      fdx_output_factors(job, form, row, group, row_scales + group, row_points + group);
+    }
+    for (int j = 0; j < n; j++) {
+      int known = fdx_find_group(&shape, 1, groups, column + j, &group);
+      scales[j] = known ? row_scales[group] : FDX_NAN;
+      points[j] = row_points[group];
+    }
+    for (int i = 0; i < n; i += 8) {
+      fdx_output_run(layout, columns, words, row, column + i, scales + i, points + i, 1, 8, v + i);
+    }
+  } else {
+    for (int i = 0; i < n; i += 8) fdx_word_run(job, form, row, column + i, 8, v + i);
   }
-#endif
-  fdx_look_up(table, codes + done, n - done, v + done);
+}
+
+/* A loop for each layout and width, so that they are constants. */
+FDX_VECTORISED void fdx_words_tile(const FDXDecode *job, int64_t first, int n, float *v) {
+  for (int done = 0, run; done < n; done += run) {
+    uint64_t row = first + done, column = fdx_peel(&row, &job->words.columns);
+    uint64_t left = job->words.columns.value - column;
+    run = left < (uint64_t)(n - done) ? (int)left : n - done;
+#define FDX_LOOP(name, code, ...)                                                                 \
+  case code:                                                                                      \
+    if (job->form.bits == 4) fdx_word_row(job, fdx_word_layout(code, 4), row, column, run, part); \
+    else fdx_word_row(job, fdx_word_layout(code, 8), row, column, run, part);                     \
+    break;
+    float *part = v + done;
+    switch (job->form.pack_order) { FDX_WORD_KINDS(FDX_LOOP) }
+#undef FDX_LOOP
+  }
 }
 
 FDX_INLINE void fdx_scale_runs(const FDXDecode *job, FDXDecodeForm form, int64_t first, int n,
@@ -129,12 +185,14 @@ FDX_VECTORISED void fdx_scale_tile(const FDXDecode *job, int64_t first, int n, f
   FDXDecodeForm form = job->form;
   const FDXScaledAxis *axis = job->axes;
   int64_t block = axis->block.value;
-  if (form.ndim == 1 && !form.zero_kind && axis->scale_stride == 1 && n == FDX_TILE &&
-      block >= 16 && FDX_TILE % block == 0) {
+  if (form.ndim == 1 && !form.zero_kind && form.formula != FDX_THEN_GLOBAL &&
+      axis->scale_stride == 1 && block >= 16 && FDX_TILE % block == 0 &&
+      !((first | n) & (block - 1))) {
     float scales[FDX_TILE / 16]; /* Short blocks in a row: locating each would cost the most. */
     int shift = (int)axis->block.shift;
-    fdx_load_tile(form.scale_kind, job->scales, first >> shift, FDX_TILE >> shift, scales);
-    for (int i = 0; i < FDX_TILE; i += 16) {
+    fdx_load_tile(form.scale_kind, job->scales, first >> shift, n >> shift, scales);
+    fdx_join_scales(job, form.formula, n >> shift, scales);
+    for (int i = 0; i < n; i += 16) {
       float scale = scales[i >> shift], *run = v + i;
       FDX_EACH(j, 16) run[j] *= scale;
     }
@@ -146,24 +204,59 @@ FDX_VECTORISED void fdx_scale_tile(const FDXDecode *job, int64_t first, int n, f
   }
 }
 
+/* Up to a tile of values. `first` is a multiple of the job's grain; with blocks or words, n too. */
+static void fdx_decode_tile(const FDXDecode *job, int64_t first, int n, float *v) {
+  const FDXDecodeForm *form = &job->form;
+  uint8_t unpacked[FDX_TILE];
+  if (form->pack_order) {
+    fdx_words_tile(job, first, n, v);
+  } else if (form->kind > FDX_TABLE) {
+    fdx_blocks_tile(form->kind, job->data, job->grid, first, n, v);
+  } else {
+    const uint8_t *codes = form->bits < 8 ? unpacked : job->data + first * (form->bits / 8);
+    if (form->bits < 8) fdx_codes_tile(job, first, n, unpacked);
+    if (form->kind == FDX_TABLE) fdx_look_up_tile(job->table, codes, n, v);
+    else fdx_load_tile(form->kind, codes, 0, n, v);
+    if (form->scale_kind) fdx_scale_tile(job, first, n, v);
+  }
+}
+
+static void fdx_pick_on_cpu(const FDXDecode *job, int64_t first, int64_t end) {
+  const FDXDecodeForm form = job->form;
+  const int size = form.out_kind == FDX_F32 ? 4 : 2, last = (int)job->grain - 1;
+  const int by_tile = job->column_step == 1 || form.kind > FDX_TABLE;
+  float tile[FDX_TILE];
+  for (int n; first < end; first += n) {
+    int64_t left, source = fdx_pick(job, first, &left);
+    int skipped = by_tile ? (int)(source & last) : 0;
+    if (by_tile && job->column_step != 1) left = 1; /* Transposed blocks: one from each. */
+    if (left > end - first) left = end - first;
+    n = left < FDX_TILE - skipped ? (int)left : FDX_TILE - skipped;
+    if (by_tile) {
+      int whole = form.pack_order || form.kind > FDX_TABLE ? last : 0;
+      fdx_decode_tile(job, source - skipped, (skipped + n + whole) & ~whole, tile);
+    } else {
+      for (int j = 0; j < n; j++, source += job->column_step) {
+        fdx_short_run(job, form, job->table, source, 1, tile + j);
+      }
+    }
+    fdx_store_tile(form.out_kind, tile + skipped, n, job->out + first * size);
+  }
+}
+
 /* `first` is a multiple of FDX_TILE. */
 static void fdx_decode_on_cpu(const FDXDecode *job, int64_t first, int64_t end) {
   FDXDecodeForm form = job->form;
   float tile[FDX_TILE];
-  uint8_t unpacked[FDX_TILE];
+  if (form.picking) {
+    fdx_pick_on_cpu(job, first, end);
+    return;
+  }
   for (; first < end; first += FDX_TILE) {
     int n = end - first < FDX_TILE ? (int)(end - first) : FDX_TILE;
     int streams = FDX_CAN_STREAM && job->count >= FDX_UNCACHED && n == FDX_TILE;
     float *v = form.out_kind == FDX_F32 && !streams ? (float *)job->out + first : tile;
-    if (form.kind > FDX_TABLE) {
-      fdx_blocks_tile(form.kind, job->data, first, n, v);
-    } else {
-      const uint8_t *codes = form.bits < 8 ? unpacked : job->data + first * (form.bits / 8);
-      if (form.bits < 8) fdx_codes_tile(job, first, n, unpacked);
-      if (form.kind == FDX_TABLE) fdx_look_up_tile(job->table, codes, n, v);
-      else fdx_load_tile(form.kind, codes, 0, n, v);
-    }
-    if (form.scale_kind) fdx_scale_tile(job, first, n, v);
+    fdx_decode_tile(job, first, n, v);
     if (form.out_kind != FDX_F32) fdx_store_tile(form.out_kind, v, n, job->out + 2 * first);
     else if (streams) fdx_stream((float *)job->out + first, v);
   }

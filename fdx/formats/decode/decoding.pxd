@@ -8,6 +8,8 @@ from fdx.core.tensor cimport Tensor
 cdef extern from "jobs.h":
     enum:
         FDX_JOB_AXES
+        FDX_PICK_RUNS
+        FDX_PICK_ELEMENTS
 
     ctypedef struct FDXDivisor:
         uint64_t value, magic, shift
@@ -18,16 +20,27 @@ cdef extern from "jobs.h":
 
     ctypedef struct FDXDecodeForm:
         int kind, bits, high_first, scale_kind, zero_kind, ndim, stepping, out_kind
+        int formula, pack_order, listed, aligned, picking
+
+    ctypedef struct FDXWordShape:
+        FDXDivisor columns, group
+        uint64_t group_count
 
     ctypedef struct FDXDecode:
         FDXDecodeForm form
         const uint8_t* data
         const void* scales
         const void* zeros
+        const void* extra
+        const float* grid
         char* out
         int64_t count
         FDXScaledAxis axes[FDX_JOB_AXES]
         float table[16]
+        FDXWordShape words
+        const uint32_t* rows
+        FDXDivisor row_length
+        int64_t row_step, column_step, grain
 
     ctypedef struct FDXStridedAxis:
         FDXDivisor extent
@@ -53,7 +66,9 @@ cdef extern from "jobs.h":
 @cython.final
 cdef class Decoder:
     cdef FDXDecode job
-    cdef int run(self, Tensor out, Stream stream) except -1
+    cdef int scale_buffer, zero_buffer, extra_buffer
+    cdef bint needs_grid
+    cdef int run(self, Tensor out, list buffers, const uint32_t* rows, Stream stream) except -1
 
 
 @cython.final
@@ -67,3 +82,4 @@ cdef class Pages:
 
 
 cdef int convert_strided(Tensor out, Tensor source, Stream stream) except -1
+cdef int gather_rows(Tensor out, Tensor source, const uint32_t* rows, Stream stream) except -1

@@ -13,17 +13,24 @@ from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
 from fdx.cuda.driver cimport Handle, Scope, api, check, enter, gpu_at, leave
 
+from math import prod
+
 from fdx.host.workers import MAX_WORKERS, share_work
 from fdx.errors import BadArgumentError, UnsupportedDTypeError
 from fdx.exchange.calls import from_dlpack
 from fdx.formats.decode import compiler
 from fdx.formats.errors import BlockIdOutOfRange, ExtentOutOfRange
 from fdx.formats.decode.plans import DTYPE_KINDS
+from fdx.formats.decode.grids import grid_of
+from fdx.formats.kind_table import GRID_SIZES
 
 
 cdef extern from "cpu_loops.h" nogil:
     enum:
         FDX_TILE
+    ctypedef struct FDXWordLayout:
+        int down
+    FDXWordLayout fdx_word_layout(int pack_order, int bits)
     void fdx_decode_on_cpu(const FDXDecode* job, int64_t first, int64_t end)
     void fdx_gather_on_cpu(const FDXGather* job, int64_t first, int64_t end)
 
@@ -114,17 +121,28 @@ cdef int launch(void* job, tuple form, int unit, int64_t stores, Stream stream) 
 
 @cython.final
 cdef class Decoder:
-    """The job for one packed or quantized tensor, all but its result."""
+    """The job for one description of packed or quantized data, all but its addresses."""
 
-    def __init__(self, plan, tuple buffers):
+    def __init__(self, plan, shape, bint transposed):
+        """`shape` is that of the values."""
         cdef FDXDecode* job = &self.job
-        job.data = <const uint8_t*>(<Tensor>buffers[0]).dl.data
-        job.scales = (<Tensor>buffers[plan.scale_buffer]).dl.data
-        job.zeros = (<Tensor>buffers[plan.zero_buffer]).dl.data
+        self.scale_buffer, self.zero_buffer = plan.scale_buffer, plan.zero_buffer
+        self.extra_buffer, self.needs_grid = plan.extra_buffer, plan.kind in GRID_SIZES
         job.form = FDXDecodeForm(
             plan.kind, plan.bits, plan.high_first, plan.scale_kind, plan.zero_kind,
             len(plan.axes), bool(plan.axes) and plan.axes[0][1:] == (1, 1, 1), 0,
+            plan.formula, 0, 0, 0, 0,
         )
+        if plan.words:
+            job.form.pack_order, columns, group, count = plan.words
+            job.form.listed = plan.extra_buffer != 0
+            job.words = FDXWordShape(divisor(columns), divisor(group), count)
+        job.grain = plan.grain
+        if all(shape):
+            job.row_step, job.column_step = prod(shape[1:]), 1
+            job.row_length = divisor(job.row_step)
+            if transposed and len(shape) == 2:
+                job.row_step, job.column_step = 1, shape[0]
         for index, value in enumerate(plan.table):
             job.table[index] = value
         for index, (extent, block, scale_stride, zero_stride) in enumerate(plan.axes):
@@ -132,17 +150,39 @@ cdef class Decoder:
                 divisor(extent), divisor(block), scale_stride, zero_stride
             )
 
-    cdef int run(self, Tensor out, Stream stream) except -1:
+    cdef int run(self, Tensor out, list buffers, const uint32_t* rows, Stream stream) except -1:
+        """`rows` is NULL, or lists the rows to decode, in the memory of the same device."""
+        if self.needs_grid and self.job.grid == NULL:
+            self.job.grid = <const float*><uintptr_t>grid_of(self.job.form.kind).ctypes.data
         cdef FDXDecode job = self.job
         cdef FDXDecodeForm* form = &job.form
+        job.data = <const uint8_t*>(<Tensor>buffers[0]).dl.data
+        job.scales = (<Tensor>buffers[self.scale_buffer]).dl.data
+        job.zeros = (<Tensor>buffers[self.zero_buffer]).dl.data
+        job.extra = (<Tensor>buffers[self.extra_buffer]).dl.data
         job.out, job.count, form.out_kind = <char*>out.dl.data, out.layout.size, kind_of(out)
+        if rows != NULL:
+            job.rows = rows
+            in_runs = job.column_step == 1 and job.row_step % 8 == 0
+            form.picking = FDX_PICK_RUNS if in_runs else FDX_PICK_ELEMENTS
         if stream is None:
             return run_on_host(&job, NULL, byte_count(out))
+        form.aligned = form.pack_order and not (
+            <uintptr_t>job.data | <uintptr_t>job.scales | <uintptr_t>job.extra
+        ) % WIDEST_STORE
         fields = (
             form.kind, form.bits, form.high_first, form.scale_kind, form.zero_kind, form.ndim,
-            form.stepping, form.out_kind,
+            form.stepping, form.out_kind, form.formula, form.pack_order, form.listed, form.aligned,
+            form.picking,
         )
-        return launch(&job, fields, 0, byte_count(out) // WIDEST_STORE, stream)
+        return launch(&job, fields, 0, byte_count(out) // WIDEST_STORE // depth_of(form), stream)
+
+
+cdef inline int depth_of(const FDXDecodeForm* form) noexcept:
+    """The rows that one GPU thread decodes at a time."""
+    if form.picking or not fdx_word_layout(form.pack_order, form.bits).down:
+        return 1
+    return 32 // form.bits
 
 
 cdef int gather_into(
@@ -202,6 +242,16 @@ cdef int convert_strided(Tensor out, Tensor source, Stream stream) except -1:
     cdef FDXGather job
     memset(&job, 0, sizeof(job))
     return gather_into(&job, out, source, source.dl.strides, -1, stream)
+
+
+cdef int gather_rows(Tensor out, Tensor source, const uint32_t* rows, Stream stream) except -1:
+    """Copy the listed rows of a plain Tensor: they are pages of one token."""
+    cdef FDXGather job
+    memset(&job, 0, sizeof(job))
+    job.table, job.num_blocks, job.block_size = rows, source.dl.shape[0], divisor(1)
+    job.table_strides[1] = 1
+    job.block_stride = source.dl.strides[0] * element_bytes(source.dl.dtype)
+    return gather_into(&job, out, source, source.dl.strides, 0, stream)
 
 
 cdef inline Tensor readable(Tensor buffer):

@@ -1,4 +1,5 @@
-/* The jobs of jobs.h on a GPU. compiler.py defines FDX_FORM, and FDX_UNIT for a gather. */
+/* The jobs of jobs.h on a GPU. compiler.py defines FDX_FORM, and FDX_UNIT for a gather or
+ * FDX_GRID for a decode. */
 #include "jobs.h"
 
 #define FDX_EACH_OF_GRID(i, count)                                               \
@@ -21,40 +22,48 @@ FDX_INLINE uint4 fdx_out_words(int out_kind, const float *v) {
 
 #ifndef FDX_UNIT
 
+FDX_CONSTANT __align__(16) FDXGridValue grid[] = FDX_GRID;
+
+/* n elements of the result. */
 FDX_INLINE void fdx_values(const FDXDecode *job, FDXDecodeForm form, const float *table,
                            int64_t first, int n, float *v) {
-  uint8_t codes[8];
-  float spare[8];
-  if (form.kind > FDX_TABLE) {
-#define FDX_DECODE(name, type, elements, bytes, scale, offset, decode_run)        \
-  if (form.kind == FDX_##name) {                                                  \
-    const uint8_t *b = job->data + (uint64_t)first / elements * bytes, *wide = b; \
-    const int i = (int)((uint64_t)first % elements);                              \
-    float d = scale, m = offset;                                                  \
-    decode_run;                                                                   \
+  int64_t left;
+  if (form.picking) first = fdx_pick(job, first, &left) & -(int64_t)n;
+  if (form.kind <= FDX_TABLE) fdx_short_run(job, form, table, first, n, v);
+#define FDX_DECODE(name, type, elements, bytes, grid_values, scale, offset, decode_run) \
+  if (form.kind == FDX_##name) {                                                        \
+    const uint8_t *b = job->data + (uint64_t)first / elements * bytes, *wide = b;       \
+    const int i = (int)((uint64_t)first % elements);                                    \
+    float d = scale, m = offset;                                                        \
+    decode_run;                                                                         \
   }
-    FDX_BLOCK_KINDS(FDX_DECODE)
-  } else if (form.bits < 8) {
-    if (n == 1) codes[0] = fdx_code(form.bits, form.high_first, job->data, first);
-    else fdx_codes(form.bits, form.high_first, job->data, first, n, codes);
-    if (form.kind == FDX_TABLE) fdx_look_up(table, codes, n, v);
-    else fdx_load(form.kind, codes, 0, n, v);
-  } else if (form.kind == FDX_TABLE) {
-    fdx_look_up(table, job->data + first, n, v);
-  } else {
-    fdx_load(form.kind, job->data, first, n, v);
+  FDX_BLOCK_KINDS(FDX_DECODE)
+}
+
+/* Where a word holds several rows, one thread decodes them all, so that it is loaded once. */
+FDX_INLINE void fdx_decode_bands(const FDXDecode *job, FDXDecodeForm form, int n) {
+  const int depth = 32 / form.bits;
+  FDX_EACH_OF_GRID(i, job->count / n / depth) {
+    uint64_t band = i * n, column = fdx_peel(&band, &job->words.columns);
+    uint4 results[8], *out = (uint4 *)job->out + column / n;
+    float v[8];
+    FDX_EACH(r, depth) {
+      fdx_word_run(job, form, band * depth | r, column, n, v);
+      results[r] = fdx_out_words(form.out_kind, v);
+    }
+    FDX_EACH(r, depth) out[(band * depth + r) * (job->words.columns.value / n)] = results[r];
   }
-  if (!form.scale_kind) return;
-  FDXPlace place = fdx_locate(job, form, first);
-  if (place.run >= n) fdx_apply_scale(job, form, place, n, v, spare);
-  else FDX_EACH(j, n) fdx_apply_scale(job, form, fdx_locate(job, form, first + j), 1, v + j, spare);
 }
 
 /* A thread writes 16 bytes at a time, so that a warp's stores are contiguous. */
 extern "C" __global__ void run(const FDXDecode job) {
   const FDXDecodeForm form = FDX_FORM;
   const int n = form.out_kind == FDX_F32 ? 4 : 8;
-  const int64_t runs = job.count / n;
+  const int64_t runs = form.picking == FDX_PICK_ELEMENTS ? 0 : job.count / n;
+  if (!form.picking && fdx_word_layout(form.pack_order, form.bits).down) {
+    fdx_decode_bands(&job, form, n);
+    return;
+  }
   __shared__ float table[16];
   if (form.kind == FDX_TABLE) {
     if (threadIdx.x == 0) FDX_EACH(j, 16) table[j] = job.table[j];

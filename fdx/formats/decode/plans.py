@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fdx.formats import codes
 from fdx.formats.codes import Element, Family, Ggml, Packing
-from fdx.formats.kind_table import KINDS
+from fdx.formats.kind_table import BY_INPUT, KINDS
 from fdx.formats.validate.fields import Fields, blocking, grid, grid_strides, shape_of
 
 DTYPE_KINDS = {codes.DTYPES[element].name: KINDS[element.name] for element in codes.NUMBERS}
@@ -14,6 +14,8 @@ _TABLES = {
     Element.U4: tuple(range(16)),
     Element.B1: (0, 1) * 8,
 }
+# The FDXFormula of each family that has its own.
+_FORMULAS = {family: n for n, family in enumerate((*codes.GLOBAL_FAMILIES, Family.BLOCK_OFFSET), 1)}
 
 
 class Axis(NamedTuple):
@@ -21,6 +23,13 @@ class Axis(NamedTuple):
     block: int
     scale_stride: int
     zero_stride: int
+
+
+class Words(NamedTuple):
+    pack_order: int
+    columns: int
+    group: int
+    group_count: int
 
 
 class Plan(NamedTuple):
@@ -33,12 +42,17 @@ class Plan(NamedTuple):
     scale_buffer: int = 0
     zero_buffer: int = 0
     axes: tuple[Axis, ...] = ()  # Innermost first.
+    grain: int = 8  # The elements that must be decoded together.
+    formula: int = 0
+    extra_buffer: int = 0
+    words: Words | None = None
 
 
 def plan_decode(subject: Fields) -> Plan:
     quant, ext, buffers = subject.sidecar.quant, subject.sidecar.dtype_ext, subject.buffers
-    if quant.family == Family.GGML_BLOCK:
-        return Plan(KINDS[Ggml(quant.ggml_dtype).name], 8 * codes.GGML_BLOCKS[quant.ggml_dtype][1])
+    if quant.family in codes.GGML_FAMILIES:
+        elements, size = codes.GGML_BLOCKS[quant.ggml_dtype]
+        return Plan(KINDS[Ggml(quant.ggml_dtype).name], 8 * size, grain=max(elements, 8))
     element = Element(ext.logical_dtype)
     table = _TABLES.get(element, ())
     if element is Element.CODEBOOK4:
@@ -50,17 +64,25 @@ def plan_decode(subject: Fields) -> Plan:
     if quant.family == Family.NONE or 0 in shape_of(subject.logical):
         return plan
 
-    shape, block = blocking(subject)
-    blocks, zero_buffer = grid(shape, block), quant.zp_buffer if quant.zp_present else 0
-    scale_strides = grid_strides(buffers[quant.scale_buffer], blocks) or ()
-    zero_strides = grid_strides(buffers[zero_buffer], blocks) if zero_buffer else scale_strides
-    return plan._replace(
+    zero_buffer = quant.zp_buffer if quant.zp_present else 0
+    plan = plan._replace(
         scale_kind=KINDS[Element(quant.scale_dtype).name],
         zero_kind=KINDS[Element(quant.zp_dtype).name] if zero_buffer else 0,
         scale_buffer=quant.scale_buffer,
         zero_buffer=zero_buffer,
-        axes=_merge(list(map(Axis, shape, block, scale_strides, zero_strides or ()))),
+        formula=_FORMULAS.get(quant.family, 0),
+        extra_buffer=subject.extra_buffer,
     )
+    if quant.family == Family.GROUPED_WORDS:
+        count = buffers[quant.scale_buffer].shape[quant.pack_order not in BY_INPUT]
+        words = Words(quant.pack_order, shape_of(subject.logical)[-1], quant.block_shape[0], count)
+        return plan._replace(kind=0, table=(), words=words)
+    shape, block = blocking(subject)
+    blocks = grid(shape, block)
+    scale_strides = grid_strides(buffers[quant.scale_buffer], blocks) or ()
+    zero_strides = grid_strides(buffers[zero_buffer], blocks) if zero_buffer else scale_strides
+    axes = list(map(Axis, shape, block, scale_strides, zero_strides or ()))
+    return plan._replace(axes=_merge(axes))
 
 
 def _merge(axes: list[Axis]) -> tuple[Axis, ...]:

@@ -1,21 +1,21 @@
 """The values of a described Tensor, in new memory on its own device."""
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uintptr_t
 from libc.string cimport memcpy
 
 from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
-from fdx.core.dtypes cimport DType, element_bytes
+from fdx.core.dtypes cimport DType, dtype_of, element_bytes
 from fdx.core.filling cimport fill_tensor
-from fdx.core.layout cimport COPIED, DESCRIBED, SCATTERED, on_gpu, same_device
+from fdx.core.layout cimport COPIED, DESCRIBED, MAX_AXES, SCATTERED, on_gpu, same_device
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport Request
 from fdx.core.stream cimport Stream
-from fdx.core.tensor cimport Tensor
+from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.handover cimport hand_over, hand_to_host
 from fdx.cuda.snapshots cimport hold_back_writers
 from fdx.cuda.streams cimport work_stream
 from fdx.formats.binding cimport AXES, Binding, Format
-from fdx.formats.decode.decoding cimport convert_strided
+from fdx.formats.decode.decoding cimport convert_strided, gather_rows
 from fdx.frameworks.base cimport Framework, allocate_for, requested_stream
 from fdx.host.copies cimport allocate_host
 
@@ -36,17 +36,52 @@ cdef object values_of(Binding binding, Tensor tensor, DType dtype, Request* requ
     cdef Tensor out = blank(tensor, dtype, format.ndim, shape, format.transposed)
     array = allocate(out, stream, request)
     if out.layout.size:
-        # Held until the work is queued: then their guards wait for it.
-        held = []
-        for buffer in (tensor, *format.buffers[1:]):
-            held.append(make_ready(buffer, stream))
+        held = ready_buffers(tensor, format, stream)
         if format.pages is None:
-            format.decoder.run(out, stream)
+            format.decoder.run(out, held, NULL, stream)
         else:
             format.pages.gather(out, stream)
         if stream is not None:
             hold_back_writers(held, stream)
     return out if array is None else array
+
+
+cdef Tensor pick_rows(Tensor tensor, Binding binding, bytearray rows):
+    """A copy of the rows that these uint32 name. `binding` is None for a plain Tensor."""
+    cdef Format format = None if binding is None else binding.format
+    cdef int ndim = tensor.dl.ndim if format is None else format.ndim
+    cdef int64_t shape[MAX_AXES]
+    cdef Stream stream = decoding_stream(tensor, NULL)
+    cdef const void* listed = <char*>rows
+    cdef const int64_t* lengths = tensor.dl.shape if format is None else &binding.lengths[0]
+    memcpy(shape, lengths, ndim * sizeof(int64_t))
+    shape[0] = len(rows) // sizeof(uint32_t)
+    cdef Tensor out = blank(
+        tensor, dtype_of(tensor.dl.dtype) if format is None else format.dtype, ndim, shape,
+        format is not None and format.transposed and ndim > 2,
+    )
+    allocate(out, stream, NULL)
+    if not out.layout.size:
+        return out
+    held = ready_buffers(tensor, format, stream)
+    if stream is not None:
+        on_device = hand_over(from_dlpack(rows, device=device_object(out.dl.device)), stream)
+        listed = (<Tensor>on_device).dl.data
+    if format is None:
+        gather_rows(out, held[0], <const uint32_t*>listed, stream)
+    else:
+        format.decoder.run(out, held, <const uint32_t*>listed, stream)
+    if stream is not None:
+        hold_back_writers(held, stream)
+    return out
+
+
+cdef list ready_buffers(Tensor tensor, Format format, Stream stream):
+    """The caller holds these until the work is queued: then their guards wait for it."""
+    held = [make_ready(tensor, stream)]
+    for index in range(1, 1 if format is None else len(format.buffers)):
+        held.append(make_ready(format.buffers[index], stream))
+    return held
 
 
 cdef DLDevice result_device(Tensor source) noexcept:

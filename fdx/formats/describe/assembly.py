@@ -4,6 +4,7 @@ import ctypes as c
 import json
 import operator
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 from fdx.core.device import DeviceType
@@ -35,6 +36,7 @@ _FAMILY_TOKENS: dict[int, int] = {
     Family.NONE: 0,
     Family.GGML_BLOCK: Token.GGML,
     Family.MX: Token.MX,
+    **dict.fromkeys((Family.AFFINE_INT, Family.AFFINE_FLOAT, Family.AFFINE_BLOCK), Token.AFFINE),
 }
 _ARRAYS = {"extents": FDXExtent, "buffers": FDXBufferRef, "views": FDXOutputView}
 _BLOCKS = ("dtype_ext", "quant", "tiling", "storage", "residency", "gather")
@@ -128,7 +130,7 @@ class Assembly:
         self.base = buffer_views.spanned_bytes(first) if flags & Flag.HAS_GATHER else first
         self.subject = Fields(sidecar, buffer_views.base_of(self.base), self.logical)
         rules.validate(self.subject)
-        self.tokens = _FAMILY_TOKENS.get(sidecar.quant.family, Token.AFFINE)
+        self.tokens = _FAMILY_TOKENS.get(sidecar.quant.family, Token.EXTRA)
         self.tokens |= Token.SYMBOLIC if flags & Flag.HAS_SYMBOLIC else 0
         self.tokens |= Token.GATHER if flags & Flag.HAS_GATHER else 0
 
@@ -186,6 +188,16 @@ class Assembly:
         written.code, written.bits, written.lanes = self.dtype.code, self.dtype.bits, 1
         if self.slots:
             self.logical.slot_names = (c.c_char_p * len(self.slots))(*map(str.encode, self.slots))
+
+    def over(self, memory: bytearray) -> "Assembly":
+        """The same description for a copy of the sidecar's memory. It holds no buffer."""
+        other = copy(self)
+        other.buffers = ()
+        vars(other).pop("base", None)
+        other.memory = type(self.memory).from_buffer(memory)
+        other.sidecar = FDXSidecar.from_buffer(other.memory)
+        other.subject = self.subject._replace(sidecar=other.sidecar)
+        return other
 
     def description(self) -> dict[str, Any]:
         """Residency is left out: it is a fact about these buffers, and not about their copies."""

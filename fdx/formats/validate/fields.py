@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from fdx.formats.codes import BITS, SIDECAR_AXES, Family, Granularity
+from fdx.formats.codes import (
+    BITS,
+    GGML_BLOCKS,
+    GGML_FAMILIES,
+    SIDECAR_AXES,
+    Family,
+    Granularity,
+    Packing,
+    Role,
+)
 from fdx.formats.sidecar_structs import FDXLogical, FDXSidecar
 
 Shape = tuple[int, ...]
@@ -43,6 +52,11 @@ class Fields(NamedTuple):
     def paged_extents(self) -> list[Any]:
         gather = self.sidecar.gather
         return list(gather.logical_extents[: gather.logical_extents_count]) if gather.kind else []
+
+    @property
+    def extra_buffer(self) -> int:
+        """The index of the buffer with the role AUX, or 0 if there is none."""
+        return next((i for i, buffer in enumerate(self.buffers) if buffer.role == Role.AUX), 0)
 
     @property
     def base_shape(self) -> Shape:
@@ -87,6 +101,14 @@ def span_of(part: Any) -> tuple[int, int]:
     """The touched bytes of a buffer or a slot, counted as its byte_offset is."""
     low, high = span(shape_of(part), strides_of(part), itemsize(part.dtype))
     return part.byte_offset + low, part.byte_offset + high
+
+
+def stored_unit(subject: Fields) -> tuple[int, int]:
+    """A count of elements, and the whole bytes that they take."""
+    quant, ext = subject.sidecar.quant, subject.sidecar.dtype_ext
+    if quant.family in GGML_FAMILIES:
+        return GGML_BLOCKS[quant.ggml_dtype]
+    return 8, max(ext.bit_width, 8) if ext.packing == Packing.BYTE_ALIGNED else ext.bit_width
 
 
 def blocking(subject: Fields) -> tuple[Shape, Shape]:

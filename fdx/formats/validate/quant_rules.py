@@ -12,11 +12,17 @@ from fdx.formats.errors import (
     ScaleShapeMismatch,
 )
 from fdx.formats.validate.fields import Fields, blocking, grid, grid_strides, shape_of
+from fdx.formats.validate.word_rules import check_words
+
+_FAMILIES = frozenset(Family)
+_WITH_ZERO_POINTS = (
+    Family.AFFINE_INT, Family.AFFINE_BLOCK, Family.GROUPED_WORDS, Family.BLOCK_OFFSET,
+)  # fmt: skip
 
 
 def check_element(subject: Fields) -> None:
     sidecar, ext = subject.sidecar, subject.sidecar.dtype_ext
-    is_ggml = sidecar.quant.family == Family.GGML_BLOCK
+    is_ggml = sidecar.quant.family in codes.GGML_FAMILIES
     if not sidecar.flags & Flag.HAS_DTYPE_EXT:
         return
     if ext.bit_width == 0 or (ext.packing == Packing.DENSE_SUBBYTE and ext.bit_width >= 8):
@@ -43,7 +49,7 @@ def check_family(subject: Fields) -> None:
     quant, element = subject.sidecar.quant, subject.sidecar.dtype_ext.logical_dtype
     if quant.family == Family.NONE:
         return
-    if quant.family > Family.AFFINE_BLOCK:
+    if quant.family not in _FAMILIES:
         raise QuantIncoherent("V5", f"the quantization family {quant.family} is unknown")
     family = Family(quant.family)
     pair = quant.scale_pair_act or quant.scale_pair_weight
@@ -59,16 +65,18 @@ def check_family(subject: Fields) -> None:
 
     needs(quant.block_ndim <= 4, "blocks of at most 4 axes")
     demands(granularity != Granularity.PER_BLOCK or family is Family.MX, "no PER_BLOCK scales")
-    demands(
-        not quant.zp_present or family in (Family.AFFINE_INT, Family.AFFINE_BLOCK), "no zero point"
-    )
-    if family is Family.GGML_BLOCK:
-        needs(quant.ggml_dtype in codes.GGML_BLOCKS, f"a known type, not {quant.ggml_dtype}")
+    demands(not quant.zp_present or family in _WITH_ZERO_POINTS, "no zero point")
+    needs(quant.zp_present or family is not Family.BLOCK_OFFSET, "offsets, as its zero points")
+    if family in codes.GGML_FAMILIES:
+        kind = quant.ggml_dtype
+        known = kind in codes.GGML_BLOCKS and codes.ggml_family(kind) is family
+        needs(known, f"one of its types, not {kind}")
         inline = placement == Placement.INLINE and quant.scale_buffer == codes.BUFFER_INLINE
         demands(inline and not granularity and not pair, "only the scales inside its blocks")
         return
     needs(element != codes.NONE16, "an element type")
-    needs(quant.pack_order == codes.PackOrder.ROW_MAJOR_IN_BLOCK, "row-major blocks")
+    row_major = quant.pack_order == codes.PackOrder.ROW_MAJOR_IN_BLOCK
+    needs(row_major or family is Family.GROUPED_WORDS, "row-major blocks")
     needs(quant.scale_present, "scales")
     if family in (Family.AFFINE_INT, Family.AFFINE_FLOAT):
         demands(
@@ -89,7 +97,7 @@ def check_family(subject: Fields) -> None:
 
 def check_scales(subject: Fields) -> None:
     quant, buffers = subject.sidecar.quant, subject.buffers
-    if quant.family in (Family.NONE, Family.GGML_BLOCK):
+    if quant.family in (Family.NONE, *codes.GGML_FAMILIES):
         return
     axes, ndim = quant.block_axes[: quant.block_ndim], max(subject.logical.ndim, 1)
     if 0 in quant.block_shape[: quant.block_ndim]:
@@ -107,8 +115,16 @@ def check_scales(subject: Fields) -> None:
             raise QuantIncoherent(
                 "V6", f"the {name} are {found}; they must be as declared, and such as float32"
             )
-        shape, block = blocking(subject)
-        blocks = grid(shape, block)
+    if quant.family == Family.GROUPED_WORDS:
+        check_words(subject)
+        return
+    if quant.family in codes.GLOBAL_FAMILIES:
+        whole = buffers[subject.extra_buffer]
+        if (whole.role, whole.dtype, prod(shape_of(whole))) != (Role.AUX, Element.F32, 1):
+            raise ScaleShapeMismatch("V6", "the scale of the whole tensor must be one float32")
+    shape, block = blocking(subject)
+    blocks = grid(shape, block)
+    for name, index, _, _ in parts:
         if grid_strides(buffers[index], blocks) is None:
             raise ScaleShapeMismatch(
                 "V6",

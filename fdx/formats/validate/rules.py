@@ -6,7 +6,7 @@ from typing import Any
 
 from fdx.core.device import Device, DeviceType
 from fdx.formats import codes
-from fdx.formats.codes import ALIGNMENT, SIDECAR_AXES, ExtentKind, Family, Flag, Packing, Role
+from fdx.formats.codes import ALIGNMENT, SIDECAR_AXES, ExtentKind, Family, Flag, Role
 from fdx.formats.errors import (
     BadMagic,
     BufferRefOutOfRange,
@@ -22,7 +22,7 @@ from fdx.formats.errors import (
     UnsupportedVersion,
 )
 from fdx.formats.validate.extent_rules import check_base_extents
-from fdx.formats.validate.fields import Fields, itemsize, shape_of, span, span_of
+from fdx.formats.validate.fields import Fields, itemsize, shape_of, span, span_of, stored_unit
 from fdx.formats.validate.gather_rules import check_gather
 from fdx.formats.validate.quant_rules import check_element, check_family, check_scales
 
@@ -61,8 +61,7 @@ def present_blocks(subject: Fields) -> Flag:
     sidecar, tiling = subject.sidecar, subject.sidecar.tiling
     kinds = {extent.kind for extent in subject.extents + subject.paged_extents}
     present = {
-        Flag.HAS_DTYPE_EXT: sidecar.dtype_ext.logical_dtype != codes.NONE16
-        or sidecar.dtype_ext.packing == Packing.GGML_BLOCK,
+        Flag.HAS_DTYPE_EXT: sidecar.dtype_ext.logical_dtype != codes.NONE16,
         Flag.HAS_QUANT: sidecar.quant.family != Family.NONE,
         Flag.HAS_SYMBOLIC: kinds & {ExtentKind.RANGE, ExtentKind.AFFINE},
         Flag.HAS_AFFINE_EXTENT: ExtentKind.AFFINE in kinds,
@@ -152,11 +151,9 @@ def _check_buffer_table(subject: Fields) -> None:
 def _stored_bytes(subject: Fields) -> tuple[int, str]:
     """What the logical shape takes, and the name of its elements."""
     quant, ext, shape = subject.sidecar.quant, subject.sidecar.dtype_ext, shape_of(subject.logical)
-    if quant.family != Family.GGML_BLOCK:
-        padded = ext.packing == Packing.BYTE_ALIGNED
-        bits = max(ext.bit_width, 8) if padded else ext.bit_width
-        return -(-prod(shape) * bits // 8), codes.Element(ext.logical_dtype).name
-    elements, size = codes.GGML_BLOCKS[quant.ggml_dtype]
+    elements, size = stored_unit(subject)
+    if quant.family not in codes.GGML_FAMILIES:
+        return -(-prod(shape) * size // elements), codes.Element(ext.logical_dtype).name
     name = codes.Ggml(quant.ggml_dtype).name
     if prod(shape[-1:]) % elements:
         raise CapacityNotBacked(
@@ -229,6 +226,7 @@ def _check_alignment(subject: Fields) -> None:
         for i, view in enumerate(subject.views)
     ]
     demands += [
+        ("the data", start, 4 * (sidecar.quant.family == Family.GROUPED_WORDS)),
         ("the data", start, size if elements == 1 else itemsize(sidecar.dtype_ext.logical_dtype)),
         ("the data", (buffers[0].data or 0) + start, sidecar.tiling.alignment_bytes),
     ]
