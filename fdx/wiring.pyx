@@ -4,7 +4,7 @@ Formats, sharing and kernels load at first use, so that plain exchanges never im
 """
 
 from fdx.core.later cimport LaterLayers, later
-from fdx.exchange cimport origins, recovery, tensor_exports
+from fdx.exchange cimport origins, recovery, tensor_exports, tensor_views
 from fdx.frameworks cimport dispatch
 
 from functools import cache
@@ -36,6 +36,11 @@ cdef object decode(tensor, dtype):
     return load("fdx.formats.decode.values").decode(tensor, dtype)
 
 
+cdef object index(tensor, key):
+    view = tensor_views.index(tensor, key)
+    return load("fdx.formats.indexing").rows(tensor, key) if view is None else view
+
+
 cdef object reduce(tensor, protocol):
     return load("fdx.sharing.stored").reduce(tensor, protocol)
 
@@ -48,6 +53,7 @@ def connect_layers():
     later()[0] = LaterLayers(
         visible_gpus, dispatch.current_streams, c_api, tensor_exports.prepare_export,
         tensor_exports.interface_stream, to_numpy, origins.origin_of_tensor,
-        recovery.attach_backend, export, decode, reduce, deep_copy,
+        recovery.attach_backend, export, decode, index, tensor_views.reshape,
+        tensor_views.transpose, reduce, deep_copy,
     )
     tensor_exports.publish_table()

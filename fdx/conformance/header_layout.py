@@ -24,7 +24,7 @@ STRUCTS: tuple[Any, ...] = (
     structs.DLPackExchangeAPIHeader,
     structs.DLPackExchangeAPI,
 )
-_DEVICES = (
+_DEVICES = (  # Those of DLPack 1.3. DeviceType goes on with 1.4's.
     *("CPU", "CUDA", "CUDAHost", "OpenCL", "Vulkan", "Metal", "VPI", "ROCM", "ROCMHost"),
     *("ExtDev", "CUDAManaged", "OneAPI", "WebGPU", "Hexagon", "MAIA", "Trn"),
 )
@@ -39,7 +39,7 @@ CONSTANTS = {
     "DLPACK_FLAG_BITMASK_READ_ONLY": structs.READ_ONLY,
     "DLPACK_FLAG_BITMASK_IS_COPIED": structs.IS_COPIED,
     "DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED": structs.IS_PADDED,
-    **{f"kDL{name}": int(kind) for name, kind in zip(_DEVICES, DeviceType, strict=True)},
+    **{f"kDL{name}": int(kind) for name, kind in zip(_DEVICES, DeviceType, strict=False)},
     **{f"kDL{name}": code for code, name in enumerate(_CODES)},
 }
 

@@ -48,6 +48,13 @@ cdef class DType:
         """The NumPy dtype, through ml_dtypes where needed, or None if there is none."""
         return numpy_dtype_at(self.row)
 
+    @property
+    def dtype(self):
+        """What np.dtype(...) looks for."""
+        if self.numpy is None:
+            raise AttributeError(f"NumPy has no dtype for {self.name}")
+        return self.numpy
+
     def __str__(self):
         return self.name
 

@@ -16,6 +16,9 @@ cdef struct LaterLayers:
     object (*with_backend)(tensor, backend)
     object (*export)(tensor, accept, stream, copy)
     object (*decode)(tensor, dtype)
+    object (*index)(tensor, key)  # __getitem__
+    object (*reshape)(tensor, tuple shape)
+    object (*transpose)(tensor, tuple axes)
     object (*reduce)(tensor, protocol)
     object (*deep_copy)(tensor)
 

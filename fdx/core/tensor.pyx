@@ -11,10 +11,11 @@ from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
 from fdx.core.export cimport Export, drop_export, export_capsule, new_export
 from fdx.core.later cimport later
 from fdx.core.layout cimport (
-    ASKED_FOR_BYTES, BACKS_NDARRAY, COPIED, DEFERRED, DESCRIBED, PADDED, READ_ONLY, axes_tuple,
-    is_addressable, on_gpu, on_host,
+    ASKED_FOR_BYTES, BACKS_NDARRAY, COPIED, DEFERRED, DESCRIBED, PACKED, PADDED, READ_ONLY,
+    axes_tuple, is_addressable, on_gpu, on_host,
 )
 
+from itertools import islice
 from math import prod
 from numbers import Number
 
@@ -25,6 +26,9 @@ from fdx.errors import (
     BadArgumentError, ExchangeError, HiddenMeaningError, UnsupportedDeviceError,
     UnsupportedDTypeError,
 )
+
+cdef enum:
+    SHOWN_VALUES = 4
 
 
 @cython.final
@@ -127,6 +131,33 @@ cdef class Tensor:
             raise BadArgumentError("this Tensor has no symbols; see fdx.formats.symbolic")
         return self.attached.meaning.bind(self, values, named)
 
+    def __getitem__(self, key):
+        """Basic indexing gives a view. With a sidecar, it takes only the first axis.
+
+        A list or an array of integers gives a copy of those rows, and decodes no others.
+        """
+        return later().index(self, key)
+
+    def reshape(self, *shape):
+        """A view with this shape, in which one extent may be -1."""
+        return later().reshape(self, shape)
+
+    def transpose(self, *axes):
+        """A view with the axes in this order, or reversed."""
+        return later().transpose(self, axes)
+
+    def tolist(self):
+        return self.__array__().tolist()
+
+    def item(self):
+        return only_value(self, "item")
+
+    def __len__(self):
+        shape = self.shape
+        if not shape or shape[0] is None:
+            raise TypeError(f"len() needs a first axis of known length, and the shape is {shape}")
+        return shape[0]
+
     def __repr__(self):
         if self.layout.traits & DESCRIBED:
             return (
@@ -136,8 +167,8 @@ cdef class Tensor:
         notes = "" if self.ready is None else f", stream={self.ready.handle:#x}"
         notes += ", readonly=True" * self.readonly + ", is_copied=True" * self.is_copied
         return (
-            f"fdx.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device}, "
-            f"strides={self.strides}, data_ptr={self.data_ptr:#x}{notes})"
+            f"fdx.Tensor({first_values(self)}shape={self.shape}, dtype={self.dtype}, "
+            f"device={self.device}, strides={self.strides}, data_ptr={self.data_ptr:#x}{notes})"
         )
 
     def __bool__(self):
@@ -247,6 +278,18 @@ cdef int refuse_untyped_reader(Tensor tensor, int flags) except -1:
         f"the buffer was requested without its format, so it may not be read as {tensor.dtype}; "
         "use fdx.to_torch for the values, or memoryview(tensor) for the bytes"
     )
+
+
+cdef str first_values(Tensor tensor):
+    """Only those that need neither a wait nor a copy."""
+    if (
+        not on_host(tensor.dl.device) or tensor.ready is not None or tensor.dtype.numpy is None
+        or tensor.layout.traits & (PACKED | DEFERRED)
+    ):
+        return ""
+    elements = np.nditer(tensor.__array__(), ["zerosize_ok"], order="C")
+    values = ", ".join(map(str, islice(elements, SHOWN_VALUES)))
+    return f"[{values}{', ...' * (tensor.layout.size > SHOWN_VALUES)}], "
 
 
 cdef object only_value(Tensor tensor, str conversion):

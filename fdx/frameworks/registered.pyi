@@ -1,6 +1,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias
 
+from typing_extensions import disjoint_base
+
 from fdx.core.dtypes import DType
 from fdx.core.tensor import Tensor
 
@@ -9,6 +11,7 @@ _Check: TypeAlias = Callable[[tuple[int, ...], DType], str | None]
 
 LAYOUTS: tuple[str, ...]
 
+@disjoint_base
 class Registered:
     def __init__(
         self,

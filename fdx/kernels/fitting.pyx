@@ -13,8 +13,8 @@ from fdx.abi.dlpack cimport DLDevice, DLDeviceType, DLTensor, kDLCPU, kDLCUDA
 from fdx.core.dtypes cimport dtype_of, element_bytes, find_row
 from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
-    COPIED, HANDED, NEGATIVE_STRIDES, PACKED, READ_ONLY, SCATTERED, Layout,
-    is_addressable, may_overlap, on_gpu, on_host,
+    COPIED, HANDED, NEGATIVE_STRIDES, PACKED, READ_ONLY, SCATTERED, Layout, is_addressable,
+    may_overlap, on_gpu, on_host,
 )
 from fdx.core.lifetime cimport new_tensor
 from fdx.core.request cimport ALWAYS, NEVER, Request

@@ -115,7 +115,7 @@ def test_every_script_names_a_function_and_literals():
 @pytest.mark.parametrize(
     "target, reason",
     [
-        ("tensorflow", "not one of numpy"),
+        ("paddle", "not one of numpy"),
         ("no_such_module:adapter", "No module named"),
         ("math:pi", "not an fdx.conformance.Adapter"),
         (f"{BROKEN}:missing", "does not define missing"),

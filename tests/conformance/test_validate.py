@@ -95,7 +95,7 @@ TRIPS = {
     "cuda-device": lambda: synthetic(device=(2, 99)),
     "ndim-range": lambda: synthetic(ndim=-1),
     "shape-null": lambda: synthetic(shape=None, strides=(1,)),
-    "dtype-unknown": lambda: synthetic(dtype=(18, 8, 1)),
+    "dtype-unknown": lambda: synthetic(dtype=(19, 8, 1)),
     "dtype-padded-lanes": lambda: synthetic(dtype=(17, 4, 2), flags=4),
     "device-type": lambda: synthetic(device=(99, 0)),
     "device-id": lambda: synthetic(device=(1, -1)),
@@ -112,7 +112,7 @@ TRIPS = {
     "byte-offset": lambda: synthetic(shape=(), byte_offset=8),
     "data-misaligned": lambda: np.zeros(9, np.uint8)[1:].view(np.float32),
     "dtype-lanes": lambda: synthetic(dtype=(2, 32, 4), shape=(6,)),
-    "dtype-newer": lambda: synthetic(dtype=(18, 8, 1), version=(1, 4)),
+    "dtype-newer": lambda: synthetic(dtype=(19, 8, 1), version=(1, 4)),
     "device-pinned": lambda: synthetic(device=(3, 0), shape=(0,)),
     "device-managed": lambda: synthetic(device=(13, 0), shape=(0,)),
 }

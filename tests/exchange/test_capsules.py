@@ -13,6 +13,7 @@ from fdx.conformance.synthetic import SyntheticProducer
 
 VALUES = np.arange(6, dtype="f4").reshape(2, 3)
 ROCM = (10, 1)
+NEW_DEVICES = ("tpu", "tpu_host", "ascend")
 
 MALFORMED = [
     ({"version": (2, 0), "ndim": -5, "shape": None}, "version.major is 2"),
@@ -165,9 +166,18 @@ def test_the_producer_copies_from_another_device():
     assert_same(fdx.to_numpy(Remote(VALUES, device=ROCM, data=0x1234)), VALUES)
 
 
+@pytest.mark.parametrize("version", [(1, 3), (1, 4)])
+def test_the_codes_of_dlpack_1_4(version):
+    cases = [({"device": (19 + i, 0)}, f"device={name}:0") for i, name in enumerate(NEW_DEVICES)]
+    for fields, name in [*cases, ({"dtype": (18, 32, 1)}, "dtype=bcomplex32")]:
+        tensor = fdx.from_dlpack(SyntheticProducer(VALUES, version=version, **fields))
+        assert name in repr(fdx.from_dlpack(tensor.__dlpack__(max_version=(1, 3))))
+        assert fdx.validate(SyntheticProducer(VALUES, version=version, **fields)).ok
+
+
 def test_a_newer_minor_version_may_bring_a_new_device():
     assert (
-        fdx.from_dlpack(SyntheticProducer(VALUES, device=(19, 0), version=(1, 4))).device[0] == 19
+        fdx.from_dlpack(SyntheticProducer(VALUES, device=(22, 0), version=(1, 5))).device[0] == 22
     )
 
 

@@ -63,7 +63,7 @@ def test_device_spellings(torch, jax):
         assert fdx.empty(1, "f4", device=spelling).device == (1, 0)
     assert fdx.as_device(torch.device("cuda", 1)) == fdx.as_device("GPU:1") == "cuda:1"
     assert fdx.as_device("cuda:1") != "cuda:0"
-    for spelling in ("cuda:x", "cuda:-1", 0, (2, -1), "tpu"):
+    for spelling in ("cuda:x", "cuda:-1", 0, (2, -1), "abacus"):
         with pytest.raises(errors.BadArgumentError):
             fdx.as_device(spelling)
 

@@ -128,7 +128,7 @@ def test_recover_gives_the_original_or_nothing():
     del rival
     assert fdx.recover(array) is tensor
     with pytest.raises(errors.NotAnArrayError):
-        fdx.recover([1])
+        fdx.recover("text")
 
 
 def test_a_second_table_replaces_the_first():

@@ -87,7 +87,7 @@ def test_a_mask_is_refused_only_if_it_hides_something():
     assert type(fdx.to_numpy(np.ma.array([1, 2]))) is np.ndarray
 
 
-@pytest.mark.parametrize("source", [[1, 2], 3, None, "text"])
+@pytest.mark.parametrize("source", [{}, object(), None, "text"])
 def test_other_objects_are_refused(source):
     with pytest.raises(errors.NotAnArrayError, match=type(source).__name__):
         fdx.to_numpy(source)

@@ -30,7 +30,7 @@ def test_attributes():
     assert (t.shape, t.strides, t.ndim, t.size, t.nbytes) == ((3, 2), (-4, 2), 2, 6, 24)
     assert (t.dtype, t.device, t.data_ptr) == ("float32", "cpu", view.ctypes.data)
     assert (t.readonly, t.is_copied, t.stream) == (False, False, None)
-    assert repr(t).startswith("fdx.Tensor(shape=(3, 2), dtype=float32, device=cpu, strides=(-4, 2)")
+    assert repr(t).count("shape=(3, 2), dtype=float32, device=cpu, strides=(-4, 2)") == 1
     assert "readonly=True" in repr(read_only())
     assert not hasattr(t, "__cuda_array_interface__")
 

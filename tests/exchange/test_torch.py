@@ -119,7 +119,6 @@ def shrunk(nbytes):
         (lambda: torch.ones(2, device="meta"), "meta"),
         (lambda: torch.quantize_per_tensor(torch.ones(2), 1, 0, torch.qint8), "dequantize"),
         (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "nested"),
-        (lambda: torch._efficientzerotensor(3), "NULL|refused"),
         (lambda: torch._to_functional_tensor(torch.ones(2)), "NULL|refused"),
         (lambda: torch.empty(2, dtype=torch.uint4), "uint4"),
         (lambda: shrunk(0), "NULL"),

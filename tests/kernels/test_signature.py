@@ -54,7 +54,7 @@ def test_frameworks_mix(torch, jax):
         (ones(4, 2), ValueError, "shape (k, n) with k = 3 as in argument 'a', and got (4, 2)"),
         (ones(3), ValueError, "expected shape (k, n), and got (3,)"),
         (ones(3, 2, dtype="f8"), errors.UnsupportedDTypeError, "dtype float32, and got float64"),
-        ([[1.0]], errors.NotAnArrayError, "list"),
+        ([[1.0]], errors.CopyRequiredError, "list"),
         (None, errors.NotAnArrayError, "NoneType"),
         (ones(3, 2, dtype=">f4"), errors.CopyRequiredError, "byte order"),
         (unaligned(ones(3, 2)), errors.CopyRequiredError, "aligned to 4 bytes"),

@@ -19,7 +19,7 @@ _Capsule = type(datetime_CAPI)  # The type has no public name before Python 3.13
 _COMPLEX = 5
 _SEVERITY = operator.attrgetter("severity")
 _UNSAFE_TO_RELEASE = {"name-wild", "struct-wild", "deleter-wild", "fdx-context"}
-_ON_HOST = (DeviceType.CPU, DeviceType.CUDA_HOST, DeviceType.ROCM_HOST)
+_ON_HOST = (DeviceType.CPU, DeviceType.CUDA_HOST, DeviceType.ROCM_HOST, DeviceType.TPU_HOST)
 
 
 def validate(x: Any, /) -> Report:

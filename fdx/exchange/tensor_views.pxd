@@ -1,0 +1,3 @@
+cdef object index(tensor, key)
+cdef object reshape(tensor, tuple shape)
+cdef object transpose(tensor, tuple axes)
