@@ -27,6 +27,8 @@ from fdx.formats.codes import GGML_BLOCKS, Family, Ggml
 from fdx.formats.describe.quantized import block_formula
 
 SIDE = 4096
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+POOL = ThreadPoolExecutor(THREADS)
 RANDOM = np.random.default_rng(0)
 
 
@@ -90,30 +92,35 @@ def on_cpu() -> None:
             row(name, duration(ours), *peer, *others)
 
 
+def filling(nbytes: int) -> Call:
+    """The floor: every thread writes its part of memory that is already touched."""
+    parts = np.array_split(np.ones(nbytes // 4, np.float32), THREADS)
+    return lambda _: list(POOL.map(lambda part: part.fill(1), parts))
+
+
 def against_ggml() -> None:
     """ggml writes into memory that is already touched, and fdx into the block it has just freed."""
-    library, threads = ctypes.CDLL(os.environ["GGML_LIBRARY"]), len(os.sched_getaffinity(0))
-    out, pool = np.ones((SIDE, SIDE), np.float32), ThreadPoolExecutor(threads)
+    library, out = ctypes.CDLL(os.environ["GGML_LIBRARY"]), np.ones((SIDE, SIDE), np.float32)
     columns = ("fdx", "ggml", "speed-up", "time / fill")
-    heading(f"Decode {SIDE}x{SIDE} to float32 on {threads} threads", "type", *columns)
+    heading(f"Decode {SIDE}x{SIDE} to float32 on {THREADS} threads", "type", *columns)
     for kind, (elements, size) in GGML_BLOCKS.items():
         name = kind.name.lower().replace("_k", "_K")
         if not hasattr(library, f"dequantize_row_{name}"):
             continue
         data, decode = noise(SIDE, SIDE // elements * size), library[f"dequantize_row_{name}"]
         decode.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-        parts = np.array_split(data, threads), np.array_split(out, threads)
+        parts = np.array_split(data, THREADS), np.array_split(out, THREADS)
 
         def part(source: Any, target: Any, decode: Any = decode) -> None:
             decode(source.ctypes.data, target.ctypes.data, target.size)
 
         calls = [
-            lambda _, parts=parts: list(pool.map(lambda target: target.fill(1), parts[1])),
-            lambda _, parts=parts, part=part: list(pool.map(part, *parts)),
+            filling(out.nbytes),
+            lambda _, parts=parts, part=part: list(POOL.map(part, *parts)),
             fdx.to_numpy,
         ]
         tensor = formats.ggml(data, kind)
-        fill, theirs, ours = race(calls, [tensor].copy, 15)
+        fill, theirs, ours = race(calls, [tensor].copy, 41)
         assert np.array_equal(fdx.to_numpy(tensor), out, equal_nan=True), name
         row(
             kind.name,
@@ -216,9 +223,8 @@ def checkpoints() -> None:
     columns = ("to", "fdx", "its library", "speed-up", "time / fill")
     heading(f"Decode {SIDE}x{SIDE} on the CPU", "layout", *columns)
     for name, tensor, own in owned_layers():
-        size = SIDE * SIDE * tensor.dtype.itemsize
-        calls = [lambda _, size=size: np.full(size, 1, np.uint8), fdx.to_numpy, own]
-        fill, ours, theirs, _ = race([*calls, lambda _: sleep(0.03)], [tensor].copy, 5)
+        calls = [filling(SIDE * SIDE * tensor.dtype.itemsize), fdx.to_numpy, own]
+        fill, ours, theirs, _ = race([*calls, lambda _: sleep(0.03)], [tensor].copy, 9)
         times = (duration(ours), duration(theirs), f"{theirs / ours:.0f}x", f"{ours / fill:.2f}")
         row(name, tensor.dtype, *times)
 

@@ -15,7 +15,7 @@
   X(I16, -1, int16_t, x)                                                  \
   X(I32, -1, int32_t, (float)x)                                           \
   X(I64, -1, int64_t, (float)x)                                           \
-  X(F8E4M3, -1, uint8_t, fdx_minifloat(x, 4, 3, 0x7F))                    \
+  X(F8E4M3, -1, uint8_t, fdx_e4m3(x))                                     \
   X(F8E5M2, -1, uint8_t, fdx_half((uint16_t)(x << 8)))                    \
   X(F8E8M0, -1, uint8_t, fdx_float(x << 23 | (x == 0 || x == 255) << 22)) \
   X(F6E2M3, -1, uint8_t, fdx_minifloat(x & 63, 2, 3, 0))                  \

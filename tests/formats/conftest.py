@@ -46,6 +46,7 @@ def make_samples(put=lambda array: array):
         "rows": formats.pack_quantized(words(19, 10), real(19, 3, **half), words(3, 3), **options),
         "rows8": formats.pack_quantized(words(19, 20), real(19, 3), bits=8, **options),
         "rows listed": formats.pack_quantized(words(19, 10), real(19, 3), words(3, 3), groups()),
+        "rows banded": formats.pack_quantized(words(24, 10), real(24, 3), words(3, 3), groups()),
         "unaligned": formats.awq(
             words(8, 1), real(9, **half)[1:].reshape(1, 8), words(1, 1), dtype="float32"
         ),

@@ -74,6 +74,14 @@ def test_rounding(half):
         same(fdx.from_dlpack(view).decode(half), view.astype(half))
 
 
+def test_a_result_too_large_for_the_caches():
+    """It is written past them, in other steps. Its halves are each small enough not to be."""
+    blocks = np.random.default_rng(0).integers(0, 0x7C, (2, 2**17 + 3, 18), np.uint8)
+    whole = fdx.to_numpy(formats.ggml(blocks, "IQ4_NL"))
+    for found, half in zip(whole, blocks, strict=True):
+        assert np.array_equal(found, fdx.to_numpy(formats.ggml(half, "IQ4_NL")))
+
+
 def test_halves_are_the_rounded_floats(samples):
     for tensor in samples().values():
         exact = fdx.to_numpy(tensor).astype(np.float32)

@@ -24,12 +24,14 @@ def test_kernels_compile(architecture):
         ((KINDS["Q4_K"], 8, 0, 0, 0, 0, 0, KINDS["BF16"]), 0),
         ((KINDS["TABLE"], 4, 1, KINDS["F32"], KINDS["I8"], 2, 1, KINDS["F16"]), 0),
         ((KINDS["IQ4_XS"], 8, 0, 0, 0, 0, 0, KINDS["F16"], 0, 0, 0, 0, 2), 0),
-        ((0, 4, 0, KINDS["F16"], KINDS["I32"], 0, 0, KINDS["F16"], 0, 64, 1, 1, 0), 0),
+        ((0, 4, 0, KINDS["F16"], KINDS["I32"], 0, 0, KINDS["F16"], 0, 64, 1, 1, 0, 1), 0),
         ((0, 0, 4, 1), 16),
         ((KINDS["F16"], KINDS["F32"], 2, -1), 8),
     ):
         try:
-            image = compiler.compile_kernel(compiler.source(form, unit), architecture)
+            image = compiler.compile_kernel(
+                compiler.source(form, unit, form[0] == 0 == unit), architecture
+            )
         except CudaUnavailableError:
             pytest.skip("needs NVRTC")
         assert image.startswith(b"\x7fELF")
@@ -108,6 +110,26 @@ def test_large(torch):
     data = random.integers(0, 256, 4099 * 1001 // 2 + 1, np.uint8)
     host = formats.nf4(data, random.random(4099 * 1001 // 64 + 1, np.float32), (4099, 1001))
     assert same(fdx.to_torch(fdx.from_dlpack(host, device="cuda")), host)
+
+
+@pytest.mark.gpu
+def test_every_float8(torch):
+    codes = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
+    assert same(formats.affine(codes.cuda(), torch.ones(1).cuda()), codes.float())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rows", [2**15 - 1, 2**16 + 3])
+def test_indices_on_either_side_of_32_bits(torch, rows):
+    if torch.cuda.mem_get_info()[0] < 20 << 30:
+        pytest.skip("needs 20 GiB on the GPU")
+    data = torch.randint(-128, 128, (rows, 2**16 - 3), dtype=torch.int8, device="cuda")
+    scales = torch.rand((-(-rows // 7), 66), device="cuda")
+    weight = formats.block_affine(data, scales, block=(7, 1000), dtype="bfloat16")
+    each = scales[-1].repeat_interleave(1000)[: data.shape[1]]
+    expected = (data[-1] * each).bfloat16()
+    assert torch.equal(fdx.to_torch(weight)[-1], expected)
+    assert torch.equal(fdx.to_torch(weight[[-1]])[0], expected)
 
 
 @pytest.mark.gpu

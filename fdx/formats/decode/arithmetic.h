@@ -59,15 +59,24 @@ typedef struct {
   uint64_t value, magic, shift;
 } FDXDivisor;
 
-FDX_INLINE uint64_t fdx_divide(uint64_t n, const FDXDivisor *by) {
+/* A GPU emulates 64-bit products. So a kernel whose indices are all below 2^31 does without. */
+#ifdef FDX_NARROW
+typedef uint32_t FDXIndex;
+FDX_INLINE FDXIndex fdx_divide(FDXIndex n, const FDXDivisor *by) {
+  return (uint64_t)(__umulhi(n, (uint32_t)(by->magic >> 32) + 1) + n) >> (int)by->shift;
+}
+#else
+typedef uint64_t FDXIndex;
+FDX_INLINE FDXIndex fdx_divide(FDXIndex n, const FDXDivisor *by) {
   return (fdx_high_product(n, by->magic) + n) >> by->shift;
 }
+#endif
 
 /* Take the innermost axis off a flat index, and return the position along it. */
-FDX_INLINE uint64_t fdx_peel(uint64_t *index, const FDXDivisor *extent) {
-  uint64_t whole = *index;
-  *index = fdx_divide(whole, extent);
-  return whole - *index * extent->value;
+FDX_INLINE FDXIndex fdx_peel(uint64_t *index, const FDXDivisor *extent) {
+  FDXIndex whole = (FDXIndex)*index, outer = fdx_divide(whole, extent);
+  *index = outer;
+  return whole - outer * (FDXIndex)extent->value;
 }
 
 /* Masks, because a branch around floating-point work would stop the vectoriser. */
@@ -92,6 +101,16 @@ FDX_INLINE float fdx_half(uint16_t code) {
   return value;
 #else
   return fdx_minifloat(code, 5, 10, 0x7C00);
+#endif
+}
+
+FDX_INLINE float fdx_e4m3(uint8_t code) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  uint32_t halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((uint16_t)code));
+  return fdx_half((uint16_t)halves);
+#else
+  return fdx_minifloat(code, 4, 3, 0x7F);
 #endif
 }
 

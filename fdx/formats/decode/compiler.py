@@ -18,10 +18,14 @@ _HEADERS = ("kinds.h", *(f"decode/{part}.h" for part in _PARTS))
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 
-def source(form: tuple[int, ...], unit: int) -> str:
-    """A decode kernel, or with a unit of that many bytes a gather kernel."""
+def source(form: tuple[int, ...], unit: int, narrow: bool = False) -> str:
+    """A decode kernel, or with a unit of that many bytes a gather kernel.
+
+    A narrow one takes only indices below 2**31.
+    """
     lines = [f"typedef {Target.CUDA.type_name(name)} {name}_t;" for name in _INTEGERS]
     lines.append(f"#define FDX_FORM {{{', '.join(f'{value:d}' for value in form)}}}")
+    lines += ["#define FDX_NARROW"] * narrow
     if unit:
         word = Target.CUDA.type_name("float32x4" if unit == 16 else f"uint{8 * unit}")
         lines += [f"#define FDX_UNIT {unit:d}", f"#define FDX_WORD {word}"]
@@ -76,10 +80,10 @@ def image_for(text: str, architecture: int, driver_major: int) -> bytes:
 
 
 @cache
-def load(device: int, form: tuple[int, ...], unit: int) -> int:
+def load(device: int, form: tuple[int, ...], unit: int, narrow: bool) -> int:
     """The kernel's handle. The device's context must be current."""
     major, minor = devices()[device].compute_capability
     driver_major = bindings.call("cuDriverGetVersion") // 1000
-    image = image_for(source(form, unit), 10 * major + minor, driver_major)
+    image = image_for(source(form, unit, narrow), 10 * major + minor, driver_major)
     module = bindings.call("cuModuleLoadData", image)
     return int(bindings.call("cuModuleGetFunction", module, b"run"))

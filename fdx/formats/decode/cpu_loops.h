@@ -4,7 +4,8 @@
 
 #include "jobs.h"
 
-#define FDX_TILE 1024 /* a multiple of every GGML block */
+#define FDX_LARGEST_BLOCK 256 /* a multiple of every GGML block */
+#define FDX_TILE (4 * FDX_LARGEST_BLOCK)
 #define FDX_UNCACHED (8 << 20) /* floats: a result too large to stay in the last cache */
 
 #ifdef FDX_GCC
@@ -33,15 +34,19 @@ static __attribute__((target("f16c"))) int fdx_narrow(const float *v, int n, voi
   return n & ~7;
 }
 
-/* Past the caches, without reading the old bytes first. `out` is aligned. */
-static void fdx_stream(float *out, const float *v) {
-  FDX_EACH(j, FDX_TILE / 4) _mm_stream_ps(out + 4 * j, _mm_loadu_ps(v + 4 * j));
+/* Past the caches, without reading the old bytes first. `out` is aligned, and 32 divides n. */
+static __attribute__((target("avx"))) void fdx_stream(float *out, const float *v, int n) {
+  for (int i = 0; i < n; i += 32) {
+    FDX_UNROLLED for (int j = 0; j < 32; j += 8) {
+      _mm256_stream_ps(out + i + j, _mm256_loadu_ps(v + i + j));
+    }
+  }
 }
-#define FDX_CAN_STREAM 1
+#define FDX_CAN_STREAM __builtin_cpu_supports("avx")
 #define fdx_end_streaming _mm_sfence
 #else
 #define FDX_CAN_STREAM 0
-#define fdx_stream(out, v) ((void)0)
+#define fdx_stream(out, v, n) ((void)0)
 #define fdx_end_streaming() ((void)0)
 #define FDX_VECTORISED static
 #define FDX_HAS_F16C 0
@@ -252,13 +257,15 @@ static void fdx_decode_on_cpu(const FDXDecode *job, int64_t first, int64_t end) 
     fdx_pick_on_cpu(job, first, end);
     return;
   }
-  for (; first < end; first += FDX_TILE) {
-    int n = end - first < FDX_TILE ? (int)(end - first) : FDX_TILE;
-    int streams = FDX_CAN_STREAM && job->count >= FDX_UNCACHED && n == FDX_TILE;
+  const int uncached = FDX_CAN_STREAM && job->count >= FDX_UNCACHED && form.out_kind == FDX_F32;
+  /* Streamed stores drain while the next blocks are decoded, if they come a few at a time. */
+  const int step = uncached && form.kind > FDX_TABLE ? FDX_LARGEST_BLOCK : FDX_TILE;
+  for (; first < end; first += step) {
+    int n = end - first < step ? (int)(end - first) : step, streams = uncached && n == step;
     float *v = form.out_kind == FDX_F32 && !streams ? (float *)job->out + first : tile;
     fdx_decode_tile(job, first, n, v);
     if (form.out_kind != FDX_F32) fdx_store_tile(form.out_kind, v, n, job->out + 2 * first);
-    else if (streams) fdx_stream((float *)job->out + first, v);
+    else if (streams) fdx_stream((float *)job->out + first, v, n);
   }
   fdx_end_streaming();
 }

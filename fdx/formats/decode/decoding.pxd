@@ -20,7 +20,7 @@ cdef extern from "jobs.h":
 
     ctypedef struct FDXDecodeForm:
         int kind, bits, high_first, scale_kind, zero_kind, ndim, stepping, out_kind
-        int formula, pack_order, listed, aligned, picking
+        int formula, pack_order, listed, aligned, picking, banded
 
     ctypedef struct FDXWordShape:
         FDXDivisor columns, group
@@ -67,6 +67,7 @@ cdef extern from "jobs.h":
 cdef class Decoder:
     cdef FDXDecode job
     cdef int scale_buffer, zero_buffer, extra_buffer
+    cdef int64_t size  # Elements.
     cdef bint needs_grid
     cdef int run(self, Tensor out, list buffers, const uint32_t* rows, Stream stream) except -1
 

@@ -4,7 +4,7 @@ The caller has made every buffer ready, on `stream` or, where that is None, on t
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport INT32_MAX, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from fdx.core.dtypes cimport dtype_at, element_bytes
@@ -29,7 +29,7 @@ cdef extern from "cpu_loops.h" nogil:
     enum:
         FDX_TILE
     ctypedef struct FDXWordLayout:
-        int down
+        int by_input, down
     FDXWordLayout fdx_word_layout(int pack_order, int bits)
     void fdx_decode_on_cpu(const FDXDecode* job, int64_t first, int64_t end)
     void fdx_gather_on_cpu(const FDXGather* job, int64_t first, int64_t end)
@@ -104,14 +104,16 @@ cdef int run_on_host(const FDXDecode* decode, const FDXGather* gather, int64_t n
     return 0
 
 
-cdef int launch(void* job, tuple form, int unit, int64_t stores, Stream stream) except -1:
+cdef int launch(
+    void* job, tuple form, int unit, bint narrow, int64_t stores, Stream stream
+) except -1:
     cdef unsigned blocks = min(stores // (THREADS * ROUNDS) + 1, <int64_t>1 << 30)
     cdef Handle kernel, handle = handle_here(stream)
     cdef Scope scope
     cdef int status
     enter(gpu_at(stream.device), &scope)
     try:
-        kernel = compiler.load(stream.device, form, unit)
+        kernel = compiler.load(stream.device, form, unit, narrow)
         with nogil:
             status = api.launch(kernel, blocks, 1, 1, THREADS, 1, 1, 0, handle, &job, NULL)
     finally:
@@ -131,7 +133,7 @@ cdef class Decoder:
         job.form = FDXDecodeForm(
             plan.kind, plan.bits, plan.high_first, plan.scale_kind, plan.zero_kind,
             len(plan.axes), bool(plan.axes) and plan.axes[0][1:] == (1, 1, 1), 0,
-            plan.formula, 0, 0, 0, 0,
+            plan.formula, 0, 0, 0, 0, 0,
         )
         if plan.words:
             job.form.pack_order, columns, group, count = plan.words
@@ -139,6 +141,7 @@ cdef class Decoder:
             job.words = FDXWordShape(divisor(columns), divisor(group), count)
         job.grain = plan.grain
         if all(shape):
+            self.size = prod(shape)
             job.row_step, job.column_step = prod(shape[1:]), 1
             job.row_length = divisor(job.row_step)
             if transposed and len(shape) == 2:
@@ -170,19 +173,26 @@ cdef class Decoder:
         form.aligned = form.pack_order and not (
             <uintptr_t>job.data | <uintptr_t>job.scales | <uintptr_t>job.extra
         ) % WIDEST_STORE
+        cdef int depth = band_depth(&job)
+        cdef bint narrow = max(job.count, self.size) <= INT32_MAX
+        form.banded = depth > 1
         fields = (
             form.kind, form.bits, form.high_first, form.scale_kind, form.zero_kind, form.ndim,
             form.stepping, form.out_kind, form.formula, form.pack_order, form.listed, form.aligned,
-            form.picking,
+            form.picking, form.banded,
         )
-        return launch(&job, fields, 0, byte_count(out) // WIDEST_STORE // depth_of(form), stream)
+        return launch(&job, fields, 0, narrow, byte_count(out) // WIDEST_STORE // depth, stream)
 
 
-cdef inline int depth_of(const FDXDecodeForm* form) noexcept:
+cdef int band_depth(const FDXDecode* job) noexcept:
     """The rows that one GPU thread decodes at a time."""
-    if form.picking or not fdx_word_layout(form.pack_order, form.bits).down:
+    if job.form.picking or not job.form.pack_order:
         return 1
-    return 32 // form.bits
+    cdef FDXWordLayout layout = fdx_word_layout(job.form.pack_order, job.form.bits)
+    cdef int depth = 32 // job.form.bits
+    if layout.down or job.form.listed and not layout.by_input:
+        return 1 if job.count // job.words.columns.value % depth else depth
+    return 1
 
 
 cdef int gather_into(
@@ -234,7 +244,7 @@ cdef int gather_into(
     if stream is None:
         return run_on_host(NULL, job, byte_count(out))
     fields = (job.form.kind, job.form.out_kind, job.form.ndim, job.form.token_axis)
-    return launch(job, fields, job.out_unit_bytes, job.count, stream)
+    return launch(job, fields, job.out_unit_bytes, False, job.count, stream)
 
 
 cdef int convert_strided(Tensor out, Tensor source, Stream stream) except -1:

@@ -1,5 +1,5 @@
 /* The jobs of jobs.h on a GPU. compiler.py defines FDX_FORM, and FDX_UNIT for a gather or
- * FDX_GRID for a decode. */
+ * FDX_GRID and perhaps FDX_NARROW for a decode. */
 #include "jobs.h"
 
 #define FDX_EACH_OF_GRID(i, count)                                               \
@@ -40,7 +40,8 @@ FDX_INLINE void fdx_values(const FDXDecode *job, FDXDecodeForm form, const float
   FDX_BLOCK_KINDS(FDX_DECODE)
 }
 
-/* Where a word holds several rows, one thread decodes them all, so that it is loaded once. */
+/* Where a word holds codes or zero points of several rows, one thread decodes them all, so that
+ * it is loaded once. */
 FDX_INLINE void fdx_decode_bands(const FDXDecode *job, FDXDecodeForm form, int n) {
   const int depth = 32 / form.bits;
   FDX_EACH_OF_GRID(i, job->count / n / depth) {
@@ -60,7 +61,7 @@ extern "C" __global__ void run(const FDXDecode job) {
   const FDXDecodeForm form = FDX_FORM;
   const int n = form.out_kind == FDX_F32 ? 4 : 8;
   const int64_t runs = form.picking == FDX_PICK_ELEMENTS ? 0 : job.count / n;
-  if (!form.picking && fdx_word_layout(form.pack_order, form.bits).down) {
+  if (form.banded) {
     fdx_decode_bands(&job, form, n);
     return;
   }

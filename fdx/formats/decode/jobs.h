@@ -35,6 +35,7 @@ typedef struct {
   int listed;     /* with words: `extra` lists the group of each input */
   int aligned;    /* with words: the data, the scales and that list start at multiples of 16 */
   int picking;    /* an FDXPicking */
+  int banded;     /* with words, on a GPU: a thread decodes as many rows as a word has codes */
 } FDXDecodeForm;
 
 typedef struct {
@@ -68,7 +69,8 @@ FDX_INLINE FDXPlace fdx_locate(const FDXDecode *job, FDXDecodeForm form, uint64_
     place.scale += (int64_t)block * axis->scale_stride;
     place.zero += (int64_t)block * axis->zero_stride;
     if (a == 0) {
-      uint64_t in_row = axis->extent.value - position, in_block = axis->block.value - within;
+      FDXIndex in_row = (FDXIndex)(axis->extent.value - position);
+      FDXIndex in_block = (FDXIndex)(axis->block.value - within);
       place.run = form.stepping || in_row < in_block ? in_row : in_block;
     }
   }
