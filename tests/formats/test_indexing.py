@@ -76,12 +76,14 @@ def test_many_long_rows():
     assert same(tensor[ids], fdx.to_numpy(tensor)[ids])
 
 
-def test_blocks_that_are_described_as_transposed(samples):
-    sidecar = samples()["Q4_K"].sidecar
+@pytest.mark.parametrize("name", ["Q4_K", "gptq", "awq", "rows"])
+def test_a_description_in_the_other_orientation(samples, name):
+    sidecar = samples()[name].sidecar
     description = sidecar.description()
-    description["logical"]["transposed"] = True
+    description["logical"]["transposed"] ^= True
     tensor = formats.rebuild(description, sidecar.arrays)
-    assert same(tensor[300:302], fdx.to_numpy(tensor)[300:302])
+    for key in (32, slice(32, 64), slice(3, 5)):
+        assert same(tensor[key], fdx.to_numpy(tensor)[key])
 
 
 def test_a_plain_tensor():

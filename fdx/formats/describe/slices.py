@@ -9,6 +9,7 @@ from fdx.formats.buffer_views import view_as
 from fdx.formats.codes import Family
 from fdx.formats.describe.assembly import Assembly
 from fdx.formats.described import restore
+from fdx.formats.kind_table import BY_INPUT
 from fdx.formats.validate.fields import Fields, blocking, grid, grid_strides, shape_of, stored_unit
 
 
@@ -30,6 +31,8 @@ def first_rows(tensor: Tensor, count: int, keep_axis: bool) -> tuple[Tensor, lis
     length, (elements, size) = prod(shape[1:]), stored_unit(subject)
     is_ggml = quant.family in codes.GGML_FAMILIES
     if len(shape) == 2 and subject.logical.flags & codes.TRANSPOSED:
+        return None
+    if quant.family == Family.GROUPED_WORDS and quant.pack_order in BY_INPUT:
         return None
     if len(shape) == 1 and (not keep_axis or quant.family == Family.GROUPED_WORDS):
         return None
