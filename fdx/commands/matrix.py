@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
+from io import StringIO
 from itertools import groupby
 from statistics import median
 from time import perf_counter_ns
@@ -157,8 +158,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     dtypes = [as_dtype(name).name for name in arguments.dtype or samples.DTYPES]
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Else TensorFlow prints a notice.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with warnings.catch_warnings(), redirect_stdout(None):  # Warp prints a banner.
+    with warnings.catch_warnings(), redirect_stdout(StringIO()):  # Warp prints a banner.
         warnings.simplefilter("ignore")  # Of the frameworks, about their rarer dtypes.
         cells = list(survey(dtypes))
     if arguments.json:

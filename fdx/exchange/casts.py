@@ -40,11 +40,12 @@ def cast_on_host(values: NDArray[Any], source: DType, wanted: DType, order: Any)
         values = values.astype("c8" if "complex" in source.name else "f4")
     if _is_integer(wanted):
         _require_whole_numbers(values, source, wanted)
-    elif _rounds_twice(source, wanted) and wanted.name != "float16":
+        return values.astype(wanted.numpy, order)
+    if _rounds_twice(source, wanted) and wanted.name != "float16":
         values = _rounded_to_odd(values)
     elif wanted.name not in NUMPY_NAMES and values.dtype.kind in "biu":
         values = values.astype("f4")
-    if wanted.bits <= 8 and not _is_integer(wanted):
+    if wanted.bits <= 8:
         _require_range(values, wanted)
     with np.errstate(over="ignore", invalid="ignore"):
         return values.astype(wanted.numpy, order)

@@ -35,7 +35,7 @@ cdef tuple ARROW_PROTOCOLS = ("__arrow_c_array__", "__arrow_c_device_array__", "
 
 @cython.final
 cdef class StandInReader(Reader):
-    """`stand_in(array)` gives an ndarray or an Arrow column: a view, or else a copy."""
+    """`stand_in(array)` gives an ndarray or an Arrow column, or None to use the protocols."""
     cdef object stand_in
 
     def __init__(self, stand_in):
@@ -43,6 +43,8 @@ cdef class StandInReader(Reader):
 
     cdef Tensor read(self, object array, Request* request):
         values = self.stand_in(array)
+        if values is None:
+            return read_array_like(array, request)
         if not cnp.PyArray_Check(values):
             return (<Reader?>arrow_support().framework).read(values, request)
         return read_values(values, is_fresh(<PyObject*>values), array, request)

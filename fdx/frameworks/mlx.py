@@ -5,7 +5,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from fdx.core.dtypes import NUMPY_NAMES, DType
+from fdx.core.dtypes import NUMPY_NAMES
 from fdx.core.tensor import Tensor
 from fdx.frameworks.registered import Registered
 
@@ -16,13 +16,9 @@ def _build(tensor: Tensor) -> Any:
     return mx.from_dlpack(tensor, copy=True)
 
 
-def _check(shape: tuple[int, ...], _: DType) -> str | None:
-    return "its extents have 32 bits; reshape it" if shape and max(shape) >> 31 else None
-
-
 ARRAY_TYPES = (mx.array,)
 # Its arrays share buffers behind the user's back, so nothing may write to one.
 framework = Registered(
     "mlx", ARRAY_TYPES, _build, dtypes={*NUMPY_NAMES, "bfloat16"} - {"complex128"},
-    alignment=None, immutable=True, copies=True, check=_check,
+    alignment=None, immutable=True, copies=True,
 )  # fmt: skip

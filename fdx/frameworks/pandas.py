@@ -12,11 +12,15 @@ from fdx.frameworks.columns import stack_columns
 
 def _values(array: Any) -> Any:
     """An ndarray, or an Arrow column."""
-    if isinstance(array, pd.DataFrame):
+    if type(array) is pd.Series:
+        values = array.values
+        if type(values) is np.ndarray and values.dtype.kind in "biufc":
+            return values
+    elif isinstance(array, pd.DataFrame):
         return _matrix(array)
     dtype = array.dtype
     if isinstance(dtype, np.dtype):  # Here NaN is a value.
-        return array.values if type(array) is pd.Series else np.asarray(array)
+        return np.asarray(array)
     column = getattr(array, "array", array)
     if isinstance(dtype, pd.ArrowDtype):
         return column.__arrow_array__()

@@ -26,4 +26,6 @@ REGISTRY = {
     "warp": Entry("warp", ("warp",), ("wp",)),
     "numba": Entry("numba", ("numba",)),
     "pandas": Entry("pandas", ("pandas",), is_target=False),
+    "polars": Entry("polars", ("polars",), is_target=False),
+    "xarray": Entry("xarray", ("xarray",), is_target=False),
 }

@@ -87,6 +87,7 @@ def test_polars_and_arrow_backed_pandas():
     check(pd.Series([BIG], dtype="int64[pyarrow]"), np.array([BIG]), shares=True)
     check(pa.table({"a": [1, 2], "b": [3, 4]}), np.array([[1, 3], [2, 4]]), shares=False)
     assert fdx.from_dlpack(pl.Series([1])).readonly
+    check(pl.Series([1]).append(pl.Series([2])), np.array([1, 2]), shares=False)
 
 
 @pytest.mark.parametrize("protocol", ["array", "device_array", "stream"])
@@ -112,6 +113,8 @@ def test_a_stream_is_not_used_up_by_a_plan_or_a_refusal():
 def test_xarray():
     xr = need("xarray")
     check(xr.DataArray(MATRIX), MATRIX, shares=True)
+    assert_same(fdx.to_numpy(xr.DataArray(MATRIX).variable), MATRIX)
+    assert_same(fdx.to_numpy(xr.DataArray([0, 0], {"x": [3, 4]}).x), np.array([3, 4]))
     assert fdx.from_dlpack(xr.DataArray(np.frombuffer(b"abcd", "u1"))).readonly
 
 
