@@ -4,13 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from support import PLACES, ROOT, run_python, run_script
+from support import ROOT, run_python, run_script
 
 import fdx
 from fdx.commands import matrix
 from fdx.commands.main import main
 
-WITHOUT_FRAMEWORKS = "import sys; sys.modules.update(torch=None, jax=None, cupy=None, cuda=None)\n"
+OPTIONAL = ["torch", "jax", "cupy", "cuda", "pyarrow", "tensorflow", "mlx", "warp", "numba"]
+WITHOUT_FRAMEWORKS = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL}))\n"
 
 
 def test_import_loads_nothing_optional():
@@ -19,7 +20,7 @@ def test_import_loads_nothing_optional():
         before = set(sys.modules)  # cuda-bindings 12 loads itself at start-up.
         import fdx
         loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
-        print(sorted({"torch", "jax", "cupy", "cuda", "ml_dtypes", "pyarrow"} & loaded))
+        print(sorted({"torch", "jax", "cupy", "cuda", "ml_dtypes", "pyarrow", "pandas"} & loaded))
     """
     assert run_script(script) == "[]"
 
@@ -36,7 +37,7 @@ def test_matrix_works_with_numpy_alone():
 def test_matrix_as_json(torch, jax):
     output = run_python("-m", "fdx", "matrix", "--json", "--dtype", "BFloat16", "--dtype", "int64")
     cells = {(c["source"], c["target"], c["dtype"]): c for c in json.loads(output)}
-    assert {source for source, _, _ in cells} == set(PLACES)
+    assert {source for source, _, _ in cells} == set(installed_places(every_library=True))
     assert cells["torch", "numpy", "int64"]["own_ns"] > 0
     if np.lib.NumpyVersion(np.__version__) < "2.5.0":  # Later ones may import bfloat16.
         assert cells["torch", "numpy", "bfloat16"]["own_route"] is None
@@ -47,7 +48,7 @@ def test_matrix_as_json(torch, jax):
 
 def test_matrix_notices_wrong_values(monkeypatch, capsys):
     monkeypatch.setattr(matrix.calls, "from_dlpack", lambda array: array[1:])
-    monkeypatch.setattr(matrix.samples, "installed_places", lambda: ["numpy"])
+    monkeypatch.setattr(matrix.samples, "installed_places", lambda every_library: ["numpy"])
     assert main(["matrix", "--dtype", "int8"]) == 1
     assert "the values changed" in capsys.readouterr().out
 
@@ -60,7 +61,7 @@ def test_public_routes_give_the_same_results(torch):
 
 def test_matrix_fits_one_screen_and_warns_of_nothing(torch, jax):
     lines = run_python("-W", "error::RuntimeWarning", "-m", "fdx", "matrix").splitlines()
-    assert len(lines) < 20 and max(map(len, lines)) <= 100
+    assert len(lines) < 20 and max(map(len, lines)) <= 132
     assert lines[0].split()[3:] == [*sorted(lines[0].split()[3:-1]), "fdx"]
 
 

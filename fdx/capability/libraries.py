@@ -299,6 +299,11 @@ class PyArrow(Library):
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         return (self.module.array if values.ndim == 1 else self.module.Tensor.from_numpy)(values)
 
+    def from_host(self, values: NDArray[Any]) -> Any:
+        if values.dtype == bool and values.ndim != 1:
+            raise UnsupportedDTypeError("an Arrow Tensor calls booleans uint8")
+        return super().from_host(values)
+
     def read_only(self, values: NDArray[Any]) -> Any:
         return self.module.array(values)
 

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass
 from io import StringIO
 from itertools import groupby
@@ -160,8 +160,9 @@ def run(arguments: argparse.Namespace) -> int:
     dtypes = [as_dtype(name).name for name in arguments.dtype or samples.DTYPES]
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Else TensorFlow prints a notice.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with warnings.catch_warnings(), redirect_stdout(StringIO()):  # Warp prints a banner.
-        warnings.simplefilter("ignore")  # Of the frameworks, about their rarer dtypes.
+    # The libraries print banners, and warn about their rarer dtypes.
+    with warnings.catch_warnings(), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        warnings.simplefilter("ignore")
         cells = list(survey(dtypes))
     if arguments.json:
         print(json.dumps([asdict(cell) for cell in cells], indent=2))

@@ -136,15 +136,21 @@ cdef Tensor read_through_array(object array, Request* request):
             raise producer_failure(array, error)
     if not cnp.PyArray_Check(values):
         raise NotAnArrayError(f"__array__ of {type_name(array)} gave a {type_name(values)}")
-    declared = getattr(getattr(array, "dtype", None), "kind", None)
-    if declared in ("b", "i", "u") and values.dtype.kind not in "biu":
+    if shows_nulls_as_nan(getattr(array, "dtype", None), values):
         raise HiddenMeaningError(
-            f"this {type_name(array)} turned its integers into {values.dtype}, as for nulls; "
-            "fill or drop those first"
+            f"this {type_name(array)} has nulls, which its __array__ hides; use .fillna(value)"
         )
     cdef Tensor tensor = read_values(values, is_fresh(<PyObject*>values), array, request)
     refuse_hidden_meaning(array, tensor)
     return tensor
+
+
+cdef bint shows_nulls_as_nan(object declared, object values) except -1:
+    if values.dtype.kind != "f":
+        return False
+    if hasattr(declared, "na_value"):  # One of pandas' nullable dtypes.
+        return (values != values).any()
+    return getattr(declared, "kind", None) in ("b", "i", "u")
 
 
 cdef Tensor describe_unread(object array):

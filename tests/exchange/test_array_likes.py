@@ -118,6 +118,14 @@ def test_xarray():
     assert fdx.from_dlpack(xr.DataArray(np.frombuffer(b"abcd", "u1"))).readonly
 
 
+@pytest.mark.parametrize("dtype", ["Int64", "Float64"])
+def test_nulls_inside_xarray(dtype):
+    column = need("xarray").DataArray(need("pandas").array([1, None], dtype))
+    with pytest.raises(errors.HiddenMeaningError, match="fillna"):
+        fdx.to_numpy(column)
+    assert fdx.to_numpy(column.fillna(0)).tolist() == [1, 0]
+
+
 def test_datasets_on_disk_are_read_only_when_they_must_be(tmp_path, monkeypatch):
     h5py, zarr = need("h5py"), need("zarr")
     check(zarr.array(MATRIX), MATRIX, shares=False)
