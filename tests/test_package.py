@@ -9,6 +9,7 @@ from support import ROOT, run_python, run_script
 import fdx
 from fdx.commands import matrix
 from fdx.commands.main import main
+from fdx.conformance.samples import installed_places
 
 OPTIONAL = ["torch", "jax", "cupy", "cuda", "pyarrow", "tensorflow", "mlx", "warp", "numba"]
 WITHOUT_FRAMEWORKS = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL}))\n"
