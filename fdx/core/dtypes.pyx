@@ -243,16 +243,26 @@ cdef DType parse_with_numpy(object value):
     return dtype_of(dtype)
 
 
+cdef object spelled(object value):
+    """The name of a library's own dtype, which NumPy cannot parse; or else the value."""
+    module = value.__module__ if type(value) is type else type(value).__module__
+    if isinstance(value, str) or module in ("torch", "mlx.core"):
+        return str(value)
+    if module == "tensorflow.python.framework.dtypes":
+        return value.name
+    return value.__name__ if type(value) is type and module.startswith("warp.") else value
+
+
 cpdef DType as_dtype(object value):
     """The DType for a name in any case, or for any framework's dtype."""
     if type(value) is DType:
         return value
     if cnp.PyArray_DescrCheck(value):
         return parse_with_numpy(value)
-    if type(value) is not str and type(value) is not type:
-        if not isinstance(value, str) and type(value).__module__ != "torch":
+    if type(value) is not str:
+        value = spelled(value)
+        if type(value) is not str and type(value) is not type:
             return parse_with_numpy(value)
-        value = str(value)
     dtype = spellings.get(value)
     if dtype is None:
         dtype = parse_name(value) if type(value) is str else parse_with_numpy(value)

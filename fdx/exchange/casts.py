@@ -32,6 +32,8 @@ def cast_on_gpu(array: Any, source: DType, wanted: DType, module: Any) -> Any:
         _require_whole_numbers(array, source, wanted)
     if module.__name__ == "torch":
         return array.to(getattr(module, wanted.name))
+    if source.name == "bool":  # CuPy would keep a byte that is neither 0 nor 1.
+        array = array.view("u1") != 0
     return array.astype(wanted.numpy)
 
 
@@ -107,7 +109,7 @@ def _require_range(values: NDArray[Any], wanted: DType) -> None:
     if np.isinf(infinity):
         return
     limits = ml_dtypes.finfo(wanted.numpy)
-    lost = (values < float(limits.min)) | (values > float(limits.max))
+    lost = (values < np.float32(limits.min)) | (values > np.float32(limits.max))
     if lost.any() or (not np.isnan(nan) and np.isnan(values).any()):
         raise BadArgumentError(
             f"a value is outside {wanted}, which holds {limits.min} to {limits.max}; clip it first"

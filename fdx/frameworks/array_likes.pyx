@@ -12,7 +12,7 @@ from fdx.core.layout cimport COPIED, MAX_AXES, READ_ONLY
 from fdx.core.portable cimport reference_count
 from fdx.core.request cimport ALWAYS, IF_NEEDED, NEVER, Request
 from fdx.core.tensor cimport Tensor
-from fdx.frameworks.base cimport Reader, defer
+from fdx.frameworks.base cimport Framework, Reader, defer
 from fdx.frameworks.dlpack cimport producer_failure
 from fdx.frameworks.hidden cimport refuse_hidden_meaning
 from fdx.frameworks.literals cimport literal_values
@@ -23,7 +23,8 @@ from functools import cache
 from importlib import import_module
 
 from fdx.errors import (
-    CopyRequiredError, HiddenMeaningError, NotAnArrayError, UnsupportedDTypeError, type_name,
+    CopyRequiredError, HiddenMeaningError, NotAnArrayError, UnsupportedDeviceError,
+    UnsupportedDTypeError, type_name,
 )
 from fdx.frameworks import numpy
 
@@ -35,11 +36,15 @@ cdef tuple ARROW_PROTOCOLS = ("__arrow_c_array__", "__arrow_c_device_array__", "
 
 @cython.final
 cdef class StandInReader(Reader):
-    """`stand_in(array)` gives an ndarray or an Arrow column, or None to use the protocols."""
-    cdef object stand_in
+    """`stand_in(array)` gives an ndarray or an Arrow column, or None to use the protocols.
 
-    def __init__(self, stand_in):
-        self.stand_in = stand_in
+    A library that `writes_anyway` goes on changing memory that it shows as read-only.
+    """
+    cdef object stand_in
+    cdef bint writes_anyway
+
+    def __init__(self, stand_in, writes_anyway=False):
+        self.stand_in, self.writes_anyway = stand_in, writes_anyway
 
     cdef Tensor read(self, object array, Request* request):
         values = self.stand_in(array)
@@ -47,7 +52,11 @@ cdef class StandInReader(Reader):
             return read_array_like(array, request)
         if not cnp.PyArray_Check(values):
             return (<Reader?>arrow_support().framework).read(values, request)
-        return read_values(values, is_fresh(<PyObject*>values), array, request)
+        cdef Tensor tensor = read_values(values, is_fresh(<PyObject*>values), array, request)
+        if self.writes_anyway and request.copy != NEVER:
+            if (<Framework>request.consumer).accepts.constant:
+                tensor.layout.traits &= ~READ_ONLY  # So that it gets a copy.
+        return tensor
 
 
 @cache
@@ -115,6 +124,8 @@ cdef Tensor read_arrow_export(object array, str protocol, Request* request):
         column = (arrow.pa.chunked_array if is_stream else arrow.pa.array)(array)
     except Exception as error:
         raise producer_failure(array, error)
+    if not column.is_cpu:
+        raise UnsupportedDeviceError("fdx reads Arrow data only on the CPU; copy it there")
     return (<Reader>arrow.framework).read(column, request)
 
 

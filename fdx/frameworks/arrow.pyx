@@ -27,19 +27,18 @@ import numpy as np
 import pyarrow as pa
 
 from fdx.core.dtypes import NUMPY_NAMES
-from fdx.errors import (
-    HiddenMeaningError, MalformedTensorError, UnsupportedDeviceError, UnsupportedDTypeError,
-    type_name,
-)
+from fdx.errors import HiddenMeaningError, MalformedTensorError, UnsupportedDTypeError, type_name
 from fdx.frameworks.columns import stack_columns
 
 cdef object ChunkedArray = pa.ChunkedArray, BooleanArray = pa.BooleanArray
-cdef object NumericArray = pa.NumericArray, ArrowTensor = pa.Tensor
+cdef object ArrowTensor = pa.Tensor
+cdef tuple TABLES = (pa.Table, pa.RecordBatch)
 cdef DType BOOL = as_dtype("bool")
 cdef dict DTYPES = {
     pa.type_for_alias(name).id: as_dtype(name) for name in NUMPY_NAMES if "complex" not in name
 }
 cdef dict TYPES = {(<DType>dtype).row: pa.type_for_alias(dtype.name) for dtype in DTYPES.values()}
+cdef frozenset FLAT_ARRAYS = frozenset({type(pa.nulls(0, kind)) for kind in TYPES.values()})
 cdef object from_buffers = pa.Array.from_buffers
 
 
@@ -58,11 +57,9 @@ cdef class Arrow(Registered):
 
     cdef Tensor read(self, object array, Request* request):
         cdef Tensor tensor
-        if isinstance(array, NumericArray) and array.is_cpu and array.type.id in DTYPES:
+        if type(array) in FLAT_ARRAYS:
             return read_flat(without_nulls(array), request)
-        if not getattr(array, "is_cpu", True):
-            raise UnsupportedDeviceError("fdx reads Arrow data only on the CPU; copy it there")
-        if isinstance(array, (pa.Table, pa.RecordBatch)):
+        if isinstance(array, TABLES):
             return read_table(array.schema.names, array.columns, len(array), array, request)
         if type(array) is ArrowTensor:
             tensor = read_buffer(array, PyBUF_RECORDS_RO, False)

@@ -53,4 +53,4 @@ def _matrix(frame: Any) -> Any:
 
 
 ARRAY_TYPES = (pd.Series, pd.DataFrame, pd.Index, pd.api.extensions.ExtensionArray)
-framework = StandInReader(_values)
+framework = StandInReader(_values, writes_anyway=True)

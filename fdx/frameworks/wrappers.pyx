@@ -47,7 +47,7 @@ cdef int look_inside(object wrapper, Tensor tensor) except -1:
                 found |= examine_ndarray(<cnp.ndarray>inner, tensor)
             elif not PyObject_IS_GC(inner) or isinstance(inner, SHARED_BY_ALL):
                 pass
-            elif PyObject_HasAttr(type(inner), "is_neg"):
+            elif type(inner) not in (dict, tuple, list) and PyObject_HasAttr(type(inner), "is_neg"):
                 found |= examine_torch_tensor(inner, tensor)
             elif len(deeper) < MAX_REFERENTS and not is_large_container(inner):
                 deeper.append(inner)

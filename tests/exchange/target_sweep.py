@@ -47,6 +47,7 @@ for dtype in DTYPES:
 
 like = fdx.to(np.ones(3, "f4"), name)
 assert fdx.to(like, name) is like and type(fdx.to_like([1.5], like)) is type(fdx.to([1.5], name))
+assert name == "pyarrow" or fdx.as_dtype(like.dtype) == "float32"
 (argument,) = fdx.Signature(x=fdx.Arg("float32", "n"))(like)
 output = fdx.from_dlpack(np.full(3, 2, "f4"), device=argument.device, copy=True)
 if argument.device == "cpu":

@@ -79,6 +79,15 @@ def test_a_write_never_reaches_pandas(torch):
         assert series.tolist() == [1, 2]
 
 
+def test_a_write_through_pandas_never_reaches_jax(jax):
+    aligned = fdx.to_numpy(fdx.empty(4, "float32"))
+    aligned[:] = 1
+    series = need("pandas").Series(aligned, copy=False)
+    result = fdx.to_jax(series)
+    series.iloc[0] = 2
+    assert aligned[0] == 2 and result.tolist() == [1] * 4
+
+
 def test_polars_and_arrow_backed_pandas():
     pl, pd, pa = need("polars"), need("pandas"), need("pyarrow")
     check(pl.Series([BIG, 1]), np.array([BIG, 1]), shares=True)

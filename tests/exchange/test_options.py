@@ -1,6 +1,7 @@
 """dtype= and order=."""
 
 from fractions import Fraction
+from itertools import product
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ from support import SOURCES, TARGETS, assert_same, convert_to, places
 import fdx
 from fdx import SupportLevel, errors
 from fdx.conformance.samples import address_of, make_array, read_values, sample_values
+from fdx.core.dtypes import ML_DTYPES_NAMES, NUMPY_NAMES
 
 VALUES = np.arange(24, dtype="f4").reshape(2, 3, 4)
 LAYOUTS = {
@@ -51,6 +53,7 @@ def test_casts_between_frameworks(source, target):
         ("float32", "float16"), ("float16", "float32"), ("float32", "bfloat16"),
         ("int32", "uint8"), ("uint8", "int32"), ("float32", "int16"), ("int32", "float16"),
         ("bfloat16", "float32"), ("float32", "complex64"), ("int8", "float8_e4m3fn"),
+        ("bool", "float32"),
     ]:  # fmt: skip
         values = VALUES.astype(before)
         result = convert_to(target, make_array(source, values), dtype=after.upper())
@@ -92,6 +95,14 @@ def test_floats_round_once(dtype):
     values = [tie + nudge for tie in ties for nudge in (0, 2**-40, -(2**-40))]
     found = fdx.to_numpy(np.array(values), dtype=dtype).astype("f8")
     assert found.tolist() == [nearest_even(value, dtype) for value in values]
+
+
+def test_every_pair_of_dtypes_keeps_a_one():
+    names = [name for name in (*NUMPY_NAMES, *ML_DTYPES_NAMES) if sample_values(name) is not None]
+    for before, after in product(set(names) - {"int1"}, repeat=2):
+        if "complex" in after or "complex" not in before:
+            result = fdx.to_numpy(fdx.to_numpy([1.0], dtype=before), dtype=after)
+            assert result.dtype.name == after and result.astype("c8") == 1, (before, after)
 
 
 def test_large_integers_round_once_and_fit_exactly():
