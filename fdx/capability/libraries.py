@@ -162,7 +162,8 @@ class Torch(Library):
     # Both ways go as bytes, since a dtype may lack even a copy kernel.
     def as_it_comes(self, values: NDArray[Any]) -> Any:
         dtype = getattr(self.module, values.dtype.name, None)
-        if dtype is None or as_dtype(values.dtype).bits < 8:
+        # torch 2.14 has bcomplex32, and can neither export nor import it.
+        if dtype is None or as_dtype(values.dtype).bits < 8 or values.dtype.name == "bcomplex32":
             raise UnsupportedDTypeError(f"torch has no dtype {values.dtype.name}")
         raw = self.module.tensor(_bytes_of(values), device=str(self.device))
         return raw.view(dtype).reshape(values.shape)
