@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, final
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fdx.capability import Backend
@@ -34,6 +35,8 @@ class Tensor:
     def is_copied(self) -> bool: ...
     @property
     def stream(self) -> int | None: ...
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]: ...
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
     @property

@@ -231,6 +231,11 @@ cdef class Tensor:
         return np.asarray(array, dtype, copy=False if copy is False else None)
 
     @property
+    def __numpy_dtype__(self):
+        """For np.result_type, which jnp.asarray calls."""
+        return self.dtype.dtype
+
+    @property
     def __cuda_array_interface__(self):
         if not on_gpu(self.dl.device):
             raise AttributeError(f"a Tensor on {self.device} has no __cuda_array_interface__")

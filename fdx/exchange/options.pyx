@@ -3,7 +3,7 @@
 from fdx.abi.dlpack cimport DLTensor
 from fdx.core.attachment cimport Deferred
 from fdx.core.dtypes cimport DType, as_dtype
-from fdx.core.layout cimport BYTE_STRIDES, COPIED, DEFERRED, NUMPY_ONLY, SCATTERED, on_gpu
+from fdx.core.layout cimport BYTE_STRIDES, COPIED, DEFERRED, NUMPY_ONLY, SCATTERED, is_dense, on_gpu
 from fdx.core.request cimport ALWAYS, NEVER, Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, device_object
@@ -137,7 +137,8 @@ def cast(Tensor tensor, DType wanted, tuple involved, order, device):
     if (from_gpu if narrows or from_gpu == to_gpu else to_gpu) and gpu_can_cast(source, wanted):
         library = gpu_library(involved, "bfloat16" in (source.name, wanted.name))
     if library is None:
-        return cast_on_host(to_library(tensor, numpy, None), source, wanted, order or "K")
+        order = order or ("K" if is_dense(&tensor.dl, &tensor.layout) else "C")
+        return cast_on_host(to_library(tensor, numpy, None), source, wanted, order)
     if not from_gpu or tensor.layout.traits & DEFERRED:
         array = to_library(tensor, library, None if from_gpu else device)
         return cast_on_gpu(array, source, wanted, sys.modules[library.name])

@@ -153,6 +153,7 @@ def test_both_options_on_awkward_sources(torch):
         for order in "CF":
             result = read_values(fdx.to_torch(source, dtype="float32", order=order))
             assert np.array_equal(result, expected) and result.flags[order]
+    assert fdx.to_torch(np.broadcast_to(values[0], (2, 4)), dtype="float32").is_contiguous()
     capsule = values.__dlpack__()
     assert_same(fdx.from_dlpack(capsule, dtype="int16", order="F"), values.astype("i2"))
     assert fdx.to_numpy(np.ones((0, 3)), dtype="int8", order="F").shape == (0, 3)

@@ -66,6 +66,11 @@ def test_numpy_takes_its_dtype():
         assert np.dtype(fdx.empty(1, name).dtype).name == name
 
 
+def test_the_frameworks_own_constructors_take_it(torch, jax):
+    for construct in (np.array, torch.as_tensor, jax.numpy.asarray):
+        assert_same(construct(fdx.from_dlpack(VALUES)), VALUES)
+
+
 def test_repr_shows_the_first_values():
     assert repr(fdx.from_dlpack(VALUES.T)).startswith("fdx.Tensor([0, 12, 4, 16, ...], shape=")
     assert repr(fdx.from_dlpack(2.5)).startswith("fdx.Tensor([2.5], shape=()")
