@@ -15,20 +15,17 @@ from fdx.core.layout cimport (
     axes_tuple, is_addressable, on_gpu, on_host,
 )
 
-from itertools import islice
 from math import prod
 from numbers import Number
 
 import numpy as np
 
 from fdx.core.device import Device, as_device
+from fdx.core.preview import preview
 from fdx.errors import (
     BadArgumentError, ExchangeError, HiddenMeaningError, UnsupportedDeviceError,
     UnsupportedDTypeError,
 )
-
-cdef enum:
-    SHOWN_VALUES = 4
 
 
 @cython.final
@@ -292,9 +289,7 @@ cdef str first_values(Tensor tensor):
         or tensor.layout.traits & (PACKED | DEFERRED)
     ):
         return ""
-    elements = np.nditer(tensor.__array__(), ["zerosize_ok"], order="C")
-    values = ", ".join(map(str, islice(elements, SHOWN_VALUES)))
-    return f"[{values}{', ...' * (tensor.layout.size > SHOWN_VALUES)}], "
+    return preview(tensor.__array__())
 
 
 cdef object only_value(Tensor tensor, str conversion):

@@ -191,7 +191,7 @@ def test_a_view_survives_the_deletion_of_every_jax_array(place, shortcuts):
         with jax.default_device(jax.devices({place.partition("@")[2] or "cpu"!r})[0]):
             arrays = [jax.numpy.ones(9, dtype) for dtype in ("bfloat16", "float32")]
         views = [fdx.from_dlpack(array) for array in arrays]
-        for array in jax.live_arrays():
+        for array in jax.live_arrays(arrays[0].device.platform):
             array.delete()
         print(all(a.is_deleted() for a in arrays), sum(fdx.to_numpy(v).sum() for v in views))
         del views, arrays

@@ -40,9 +40,9 @@ def test_every_kind_of_case_has_a_broken_library():
     assert [case.id for case in CASES.values() if case.function not in tripped] == []
 
 
-def test_fdx_supports_everything_but_slices():
+def test_fdx_supports_everything():
     lacking = [r.case for r in check("fdx").results if r.status in ("unsupported", "fail")]
-    assert lacking == ["consumer.deleter.not-under-view"]
+    assert lacking == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import ROOT, SOURCES, assert_same
+from support import ROOT, SOURCES, assert_same, run_script
 
 import fdx
 from fdx import errors
@@ -76,6 +76,11 @@ def test_repr_shows_the_first_values():
     assert repr(fdx.from_dlpack(2.5)).startswith("fdx.Tensor([2.5], shape=()")
     assert repr(fdx.from_dlpack([])).startswith("fdx.Tensor([], shape=(0,)")
     assert repr(fdx.from_dlpack(np.ones((1,) * 64))).startswith("fdx.Tensor([1.0], ")
+
+
+def test_repr_survives_a_wrong_pointer():
+    script = "import fdx; print(repr(fdx.from_pointer(4096, 3, 'bfloat16', owner=None)))"
+    assert run_script(script).startswith("fdx.Tensor(shape=(3,)")
 
 
 def test_the_version_is_a_release():
