@@ -96,6 +96,7 @@ def to(x, target, /, *, copy=None, device=None, bint allow_readonly=False, dtype
 def to_like(x, like, /, *, copy=None, dtype=None, order=None):
     """The values of `x` in the library, and on the device, of `like`."""
     cdef Request request
-    start_request(&request, framework_like(like), copy, None)
+    cdef Framework framework = framework_like(like)  # The request only borrows it.
+    start_request(&request, framework, copy, None)
     aim_at(like, x, &request)
     return run(x, &request, dtype, order)
