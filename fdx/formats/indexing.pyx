@@ -35,6 +35,7 @@ cdef class Slice:
 
 
 def rows(Tensor tensor, key):
+    """exchange/tensor_views.pyx has taken the integers and slices of a plain Tensor."""
     cdef Binding binding = None
     if tensor.layout.traits & DESCRIBED:
         binding = <Binding>tensor.attached.meaning
@@ -72,7 +73,7 @@ def rows(Tensor tensor, key):
             f"axis, and not a {found}; use fdx.to_numpy(tensor)[key]"
         )
     if not ids.ndim:
-        return run_of_rows(tensor, binding, within(int(ids), extent), ONE_ROW, 1)
+        return tensor[int(ids)]
     return with_axes(pick_rows(tensor, binding, listed(ids.ravel().tolist(), extent)), ids.shape)
 
 
@@ -95,8 +96,6 @@ cdef bytearray listed(list chosen, int64_t extent):
 
 
 cdef Tensor run_of_rows(Tensor tensor, Binding binding, int64_t first, int64_t count, int64_t step):
-    if binding is None:
-        return tensor[first]
     cdef Tensor view = described_view(tensor, binding.format, first, count) if step == 1 else None
     if view is not None:
         return view
