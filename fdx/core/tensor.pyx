@@ -5,6 +5,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, kDLCPU
+from fdx.core.accessible cimport readable
 from fdx.core.attachment cimport read_origin
 from fdx.core.buffer_export cimport fill_buffer, release_buffer
 from fdx.core.dtypes cimport DType, dtype_at, dtype_of, element_bytes
@@ -15,17 +16,20 @@ from fdx.core.layout cimport (
     axes_tuple, is_addressable, on_gpu, on_host,
 )
 
+from itertools import islice
 from math import prod
 from numbers import Number
 
 import numpy as np
 
 from fdx.core.device import Device, as_device
-from fdx.core.preview import preview
 from fdx.errors import (
     BadArgumentError, ExchangeError, HiddenMeaningError, UnsupportedDeviceError,
     UnsupportedDTypeError,
 )
+
+cdef enum:
+    SHOWN_VALUES = 4
 
 
 @cython.final
@@ -289,7 +293,12 @@ cdef str first_values(Tensor tensor):
         or tensor.layout.traits & (PACKED | DEFERRED)
     ):
         return ""
-    return preview(tensor.__array__())
+    walk = np.nditer(tensor.__array__(), ["zerosize_ok"], order="C")
+    elements = list(islice(walk, SHOWN_VALUES))
+    for element in elements:  # A debugger may well print a Tensor with a wrong pointer.
+        if not readable(<void*><uintptr_t>element.ctypes.data, element.itemsize):
+            return ""
+    return f"[{', '.join(map(str, elements))}{', ...' * (tensor.layout.size > SHOWN_VALUES)}], "
 
 
 cdef object only_value(Tensor tensor, str conversion):
