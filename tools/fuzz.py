@@ -1,98 +1,61 @@
-"""Feed fdx seeded random inputs. A crash, a hang, or an error that is not a refusal is a finding.
+"""Fuzz fdx with coverage feedback, under AddressSanitizer and UndefinedBehaviorSanitizer.
 
-Run it as `tools/sanitize python tools/fuzz.py`, so that a stray read is a crash too. Needs Linux.
+A crash, a hang, a wrong value, or an error that is not a refusal is a finding. Needs Linux, Clang
+and the package atheris. The build, the corpus and the findings are kept in build/fuzz.
 """
 
 import argparse
-import mmap
-import multiprocessing
-import signal
+import os
+import subprocess
 import sys
-import time
-import traceback
 from importlib import import_module
 from pathlib import Path
-from random import Random
-from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-TARGETS = ("capsules", "formats", "stored")
-BATCH = 2000  # Inputs for one process, since a SyntheticProducer is never freed.
-processes = multiprocessing.get_context("fork")
+from fuzzing import TARGETS
+from variants import ROOT, build_variant
+
+WORK = ROOT / "build" / "fuzz"
+SOURCE = WORK / "source"
+LIMITS = ["-rss_limit_mb=2048", "-malloc_limit_mb=2048", "-timeout=100"]
+# An input is a list of choices, so even the first ones need room for a whole case.
+SETTINGS = ["-max_len=512", "-len_control=0", "-detect_leaks=0", "-print_final_stats=1"]
 
 
-class Campaign:
-    """One target. Input N depends on N alone, so that its number is enough to repeat it."""
-
-    def __init__(self, name: str, options: argparse.Namespace) -> None:
-        self.name, self.options = name, options
-        self.try_input = import_module(f"fuzzing.{name}").try_input
-        self.number: Any = processes.RawValue("q", options.first)
-        self.accepted: Any = processes.RawValue("q", 0)
-        self.findings = 0
-
-    def run_batch(self, deadline: float) -> None:
-        for _ in range(BATCH):
-            # These signals end the process, also within C. A busy machine stretches only the clock.
-            signal.setitimer(signal.ITIMER_PROF, self.options.input_seconds)
-            signal.setitimer(signal.ITIMER_REAL, 20 * self.options.input_seconds)
-            try:
-                self.accepted.value += self.try_input(Random(self.number.value))
-            except Exception:
-                sys.exit(traceback.format_exc())
-            self.number.value += 1
-            if time.monotonic() > deadline:
-                return
-
-    def watch(self, worker: Any) -> str | None:
-        """Wait for the worker, and say what ended it early."""
-        while worker.exitcode is None:
-            pages = int(Path(f"/proc/{worker.pid}/statm").read_text().split()[1])
-            if pages * mmap.PAGESIZE > self.options.megabytes << 20:
-                worker.kill()
-                worker.join()
-                return "passed the memory limit"
-            worker.join(0.05)
-        if worker.exitcode in (-signal.SIGPROF, -signal.SIGALRM):
-            return "passed the time limit"
-        return f"failed with status {worker.exitcode}" if worker.exitcode else None
-
-    def run(self) -> None:
-        deadline = time.monotonic() + self.options.seconds
-        while True:
-            worker = processes.Process(target=self.run_batch, args=(deadline,))
-            worker.start()
-            if failure := self.watch(worker):
-                print(f"{self.name}: input {self.number.value} {failure}", flush=True)
-                self.findings += 1
-                self.number.value += 1
-            if time.monotonic() > deadline:
-                break
-        print(
-            f"{self.name}: {self.number.value - self.options.first} inputs, "
-            f"{self.accepted.value} accepted, {self.findings} findings"
-        )
-        sys.exit(bool(self.findings))
+def fuzz(target: str, seconds: float, arguments: list[str]) -> bool:
+    """Whether the target ran without a finding."""
+    corpus = WORK / "corpus" / target
+    corpus.mkdir(parents=True, exist_ok=True)
+    # Python is not instrumented, so the runtime is preloaded. It needs libstdc++ to see C++ throws.
+    runtime = Path(import_module("atheris").path(), "asan_with_fuzzer.so")
+    variables = {
+        "LD_PRELOAD": f"{runtime} libstdc++.so.6",
+        "PYTHONPATH": os.pathsep.join([str(SOURCE), str(SOURCE / "tools")]),
+        "PYTHONMALLOC": "malloc",
+        "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64:malloc_context_size=4",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if all(argument.startswith("-") for argument in arguments):
+        arguments = [*arguments, str(corpus)]
+    command = [sys.executable, "-P", "-m", "fuzzing", target, str(seconds), *LIMITS, *SETTINGS]
+    command += [f"-artifact_prefix={WORK}/{target}-", *arguments]
+    return subprocess.run(command, env=os.environ | variables).returncode == 0
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--target", choices=TARGETS, action="append", help="default: all at once")
-    parser.add_argument("--seconds", type=float, default=600, help="0 runs one input")
-    parser.add_argument("--first", type=int, default=0, help="the number of the first input")
-    parser.add_argument("--input-seconds", type=float, default=5, help="CPU time for one input")
-    parser.add_argument("--megabytes", type=int, default=2048, help="the limit for one process")
-    options = parser.parse_args()
-    sys.path += [str(ROOT), str(ROOT / "tests")]  # Last, so that an installed fdx wins.
-    for name in ("ml_dtypes", "fdx.formats", "fdx.sharing", "fdx.conformance.validate.validation"):
-        import_module(name)  # Or each batch would import it again.
-    campaigns = [Campaign(name, options) for name in options.target or TARGETS]
-    supervisors = [processes.Process(target=campaign.run) for campaign in campaigns]
-    for supervisor in supervisors:
-        supervisor.start()
-    for supervisor in supervisors:
-        supervisor.join()
-    return any(supervisor.exitcode for supervisor in supervisors)
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="Other arguments go to libFuzzer. The file of a finding repeats that input alone.",
+    )
+    parser.add_argument("--target", choices=TARGETS, action="append", help="default: each in turn")
+    parser.add_argument("--seconds", type=float, default=600, help="CPU time for each target")
+    options, for_libfuzzer = parser.parse_known_args()
+    compiler = str(ROOT / "tools" / "fuzzing" / "cc")
+    build_variant(SOURCE, CC=compiler, CXX=compiler)
+    targets = options.target or TARGETS
+    failed = [target for target in targets if not fuzz(target, options.seconds, for_libfuzzer)]
+    print(f"FAILED: {', '.join(failed)}" if failed else f"passed: {', '.join(targets)}")
+    return bool(failed)
 
 
 if __name__ == "__main__":

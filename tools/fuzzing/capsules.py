@@ -1,5 +1,6 @@
 """Managed tensors with random fields, against the rules worked out in Python's integers."""
 
+import ctypes
 from contextlib import suppress
 from itertools import product
 from math import prod
@@ -8,11 +9,14 @@ from random import Random
 from typing import Any
 
 import fdx
-from fdx.conformance.structs import IS_PADDED
+from fdx.conformance.structs import IS_PADDED, python_api
 from fdx.conformance.synthetic import SyntheticProducer
 from fdx.errors import ExchangeError
 from fuzzing.mutations import near, noise
 from fuzzing.uses import use
+
+# A SyntheticProducer holds a reference to itself for good, and millions would fill the memory.
+release = python_api("Py_DecRef", None, ctypes.py_object)
 
 DTYPES = [(0, 8), (1, 16), (2, 32), (2, 64), (4, 16), (5, 128), (6, 8), (10, 8)]
 DTYPES += [(0, 4), (1, 1), (1, 2), (15, 6), (17, 4)]
@@ -96,6 +100,7 @@ def try_input(random: Random) -> bool:
         del tensor
     del capsule
     assert producer.deletions == fields["deleter"]
+    release(producer)
     return accepted
 
 

@@ -12,7 +12,7 @@ from fdx.errors import ExchangeError
 from fdx.formats.sidecar_structs import FDXSidecar
 from fuzzing.mutations import edit_array, edit_data, near
 from fuzzing.samples import described
-from fuzzing.uses import agree_but_for_nans, use
+from fuzzing.uses import take_rows, use
 
 # No validator can tell whether a pointer leads to as many entries as its count says.
 TRUSTED = [
@@ -42,15 +42,6 @@ def try_input(random: Random) -> bool:
     use(random, tensor)
     take_rows(random, tensor)
     return True
-
-
-def take_rows(random: Random, tensor: Any) -> None:
-    """Rows of packed or quantized data equal those of its values."""
-    if not (tensor.sidecar.quant or tensor.sidecar.dtype_ext) or not tensor.ndim or not tensor.size:
-        return
-    values, (first, last) = fdx.to_numpy(tensor), (random.randrange(len(tensor)) for _ in range(2))
-    for key in (first, slice(first, last + 1), [last, first]):
-        assert agree_but_for_nans(fdx.to_numpy(tensor[key]), np.asarray(values[key])), key
 
 
 def edit_export(random: Random, tensor: Any) -> bool:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from random import Random
 from typing import Any
 
+import numpy as np
+
 import fdx
 from fdx.conformance.samples import same_bits
 from fdx.errors import ExchangeError
@@ -38,6 +40,16 @@ def use(random: Random, tensor: fdx.Tensor) -> None:
     if random.random() < 0.3:  # A pickle has other strides, and so takes other loops.
         again = fdx.to_numpy(pickle.loads(pickle.dumps(tensor)))
         assert same_bits(again, values) or agree_but_for_nans(again, values)
+
+
+def take_rows(random: Random, tensor: Any) -> None:
+    """Rows of packed or quantized data equal those of its values."""
+    decoded = tensor.sidecar and (tensor.sidecar.quant or tensor.sidecar.dtype_ext)
+    if not (decoded and tensor.ndim and 0 < tensor.size <= MAX_ELEMENTS):
+        return
+    values, (first, last) = fdx.to_numpy(tensor), (random.randrange(len(tensor)) for _ in range(2))
+    for key in (first, slice(first, last + 1), [last, first]):
+        assert agree_but_for_nans(fdx.to_numpy(tensor[key]), np.asarray(values[key])), key
 
 
 def agree_but_for_nans(one: Any, other: Any) -> bool:

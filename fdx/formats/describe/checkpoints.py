@@ -1,6 +1,7 @@
 """A quantized checkpoint's state dict, as the weights that it stands for."""
 
 from collections.abc import Callable, Mapping
+from numbers import Integral, Real
 from typing import Any
 
 from fdx.core.tensor import Tensor
@@ -16,6 +17,7 @@ _TENSOR_FORMATS = {
     None, "dense", "mixed-precision", "pack-quantized", "int-quantized", "float-quantized",
     "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
 }  # fmt: skip
+_KINDS = {str: "a name", Integral: "an integer", Real: "a number", Mapping: "a dict"}
 
 
 class _Layer:
@@ -77,11 +79,30 @@ def checkpoint(
     return weights
 
 
-def _setting(config: Config, *names: str, default: object = None) -> Any:
+def _setting(config: Config, *names: str, default: object = None, kind: type = str) -> Any:
     """The first of these that is set. Names of things come in any case, or as enums."""
-    value = next((config[name] for name in names if config.get(name) is not None), default)
-    value = getattr(value, "value", value)
+    name = next((name for name in names if config.get(name) is not None), None)
+    if name is None:
+        return default
+    value = getattr(config[name], "value", config[name])
+    if not isinstance(value, kind):
+        raise BadArgumentError(f"{name} in quantization_config is {value!r}, not {_KINDS[kind]}")
     return value.lower() if isinstance(value, str) else value
+
+
+def _section(config: Config, name: str) -> Any:
+    return _setting(config, name, default={}, kind=Mapping)
+
+
+def _blocks(config: Config, name: str) -> set[tuple[int, int]]:
+    """The block that this setting names, if it names one."""
+    block = config.get(name)
+    if not block:
+        return set()
+    sizes = block if isinstance(block, list | tuple) else ()
+    if len(sizes) != 2 or not all(isinstance(size, Integral) for size in sizes):
+        raise BadArgumentError(f"{name} in quantization_config is {block!r}, not two integers")
+    return {(sizes[0], sizes[1])}
 
 
 def _demand(holds: object, variant: str) -> None:
@@ -96,7 +117,8 @@ def _gptq_format(config: Config) -> str:
 
 
 def _groups(config: Config) -> list[Config]:
-    return list((config.get("config_groups") or {}).values())
+    groups = _section(config, "config_groups")
+    return [_section(groups, name) for name in groups]
 
 
 def _check_layout(method: str, config: Config) -> None:
@@ -106,13 +128,13 @@ def _check_layout(method: str, config: Config) -> None:
         _demand(layout in words.GPTQ_FORMATS, f"GPTQ's {layout} layout")
     elif method == "awq":
         layout = _setting(config, "version", "format", "checkpoint_format", default="gemm")
-        bits = _setting(config, "bits", "w_bit", default=4)
+        bits = _setting(config, "bits", "w_bit", default=4, kind=Real)
         _demand((layout, bits) == ("gemm", 4), f"AWQ's {layout} layout of {bits} bits")
         _demand(_setting(config, "backend") != "llm-awq", "the layout of llm-awq")
     elif method == "compressed-tensors":
         for layout in (_setting(part, "format") for part in (config, *_groups(config))):
             _demand(layout in _TENSOR_FORMATS, f"the format {layout}")
-        layout = _setting(config.get("sparsity_config") or {}, "format", default="dense")
+        layout = _setting(_section(config, "sparsity_config"), "format", default="dense")
         _demand(layout == "dense", f"the sparse format {layout}")
         _demand(not config.get("transform_config"), "weights that a transform_config has rotated")
 
@@ -125,8 +147,8 @@ def _gptq(layer: _Layer) -> Tensor:
         layer.take("scales"),
         layer.take("qzeros"),
         layer.optional("g_idx"),
-        bits=config.get("bits") if uniform else None,
-        group_size=config.get("group_size") if uniform else None,
+        bits=_setting(config, "bits", kind=Integral) if uniform else None,
+        group_size=_setting(config, "group_size", kind=Integral) if uniform else None,
         checkpoint_format=_gptq_format(config),
         dtype=layer.dtype,
     )
@@ -135,7 +157,7 @@ def _gptq(layer: _Layer) -> Tensor:
 def _awq(layer: _Layer) -> Tensor:
     return words.awq(
         *map(layer.take, ("qweight", "scales", "qzeros")),
-        group_size=_setting(layer.config, "group_size", "q_group_size"),
+        group_size=_setting(layer.config, "group_size", "q_group_size", kind=Integral),
         dtype=layer.dtype,
     )
 
@@ -179,8 +201,7 @@ def _fitting(
 
 
 def _fp8(layer: _Layer, data: str = "", scales: str = "_scale_inv") -> Tensor:
-    block = layer.config.get("weight_block_size")
-    blocks = {tuple(block)} if block else set()
+    blocks = _blocks(layer.config, "weight_block_size")
     return _scaled(layer, layer.take(data), layer.take(scales), None, blocks)
 
 
@@ -198,9 +219,9 @@ def _modelopt(layer: _Layer) -> Tensor:
 
 
 def _compressed_tensors(layer: _Layer) -> Tensor:
-    schemes = [group.get("weights") or {} for group in _groups(layer.config)]
-    blocks = {(1, one["group_size"]) for one in schemes if one.get("group_size")}
-    blocks |= {tuple(one["block_structure"]) for one in schemes if one.get("block_structure")}
+    schemes = [_section(group, "weights") for group in _groups(layer.config)]
+    blocks = {(1, size) for one in schemes if (size := _setting(one, "group_size", kind=Integral))}
+    blocks |= {block for one in schemes for block in _blocks(one, "block_structure")}
 
     scales, zeros = layer.take("weight_scale"), layer.optional("weight_zero_point")
     data, g_idx = layer.optional("weight_packed"), layer.optional("weight_g_idx")
@@ -215,9 +236,11 @@ def _compressed_tensors(layer: _Layer) -> Tensor:
             return quantized.mx(data, scales, "F4", dtype=dtype)
         whole = layer.take("weight_global_scale")
         return quantized.nvfp4(data, scales, whole, divide=True, dtype=dtype)
-    shape = tuple(to_numpy(layer.take("weight_shape")).tolist())
-    bits, rest = divmod(32 * data.shape[-1], shape[-1] or 1)
-    _demand(not rest and data.ndim == 2, f"a packed weight of the shape {shape} in {data.shape}")
+    shape = tuple(to_numpy(layer.take("weight_shape")).ravel().tolist())
+    misfit = f"a packed weight of the shape {shape} in {data.shape}"
+    _demand(data.ndim == len(shape) == 2 and isinstance(shape[1], int), misfit)
+    bits, rest = divmod(32 * data.shape[1], shape[1] or 1)
+    _demand(not rest, misfit)
     if zeros is not None and zeros.dtype != "int32":
         zeros = _only_zeros(zeros)
     if zeros is None and schemes:
