@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -52,6 +53,13 @@ def convert_to(place, array, **keywords):
 def assert_same(array, expected):
     found = read_values(array)
     assert same_bits(found, np.asarray(expected)), f"{found!r} is not {expected!r}"
+
+
+def compile_library(source, path):
+    """With the compiler that built this Python: under an emulator, cc is for another machine."""
+    flags = ["-xc", "-", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", path]
+    command = [*sysconfig.get_config_var("CC").split(), *flags]
+    subprocess.run(command, input=source, text=True, check=True)
 
 
 def run_python(*arguments, status=0, timeout=300, **environment):

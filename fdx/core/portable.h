@@ -55,6 +55,19 @@ static inline void fdx_transpose4(char *out, int64_t out_pitch, const char *in, 
   _MM_TRANSPOSE4_PS(rows[0], rows[1], rows[2], rows[3]);
   for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(out + i * out_pitch), rows[i]);
 }
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define FDX_HAS_TRANSPOSE 1
+static inline void fdx_transpose4(char *out, int64_t out_pitch, const char *in, int64_t pitch) {
+#define FDX_ROW(i) vreinterpretq_u32_u8(vld1q_u8((const uint8_t *)in + i * pitch))
+  uint32x4x2_t even = vzipq_u32(FDX_ROW(0), FDX_ROW(2)), odd = vzipq_u32(FDX_ROW(1), FDX_ROW(3));
+#undef FDX_ROW
+  for (int i = 0; i < 2; i++, out += 2 * out_pitch) {
+    uint32x4x2_t rows = vzipq_u32(even.val[i], odd.val[i]);
+    vst1q_u8((uint8_t *)out, vreinterpretq_u8_u32(rows.val[0]));
+    vst1q_u8((uint8_t *)out + out_pitch, vreinterpretq_u8_u32(rows.val[1]));
+  }
+}
 #else
 #define FDX_HAS_TRANSPOSE 0
 #define fdx_transpose4(out, out_pitch, in, pitch) ((void)0)
@@ -83,6 +96,17 @@ static inline void fdx_keep_off_this_core(unsigned long thread, int *avoided) {
 typedef unsigned FDXFloatMode;
 #define fdx_enter_ieee_mode(saved) (*(saved) = _mm_getcsr(), _mm_setcsr(0x1F80))
 #define fdx_leave_ieee_mode(saved) _mm_setcsr(*(saved))
+#elif defined(__aarch64__)
+/* fesetenv would keep the bits of FPCR that replace NaNs and choose another format for halves. */
+typedef uint64_t FDXFloatMode;
+static inline FDXFloatMode fdx_swap_float_mode(FDXFloatMode wanted) {
+  FDXFloatMode found;
+  __asm__ __volatile__("mrs %0, fpcr" : "=r"(found));
+  if (found != wanted) __asm__ __volatile__("msr fpcr, %0" : : "r"(wanted) : "memory");
+  return found;
+}
+#define fdx_enter_ieee_mode(saved) (*(saved) = fdx_swap_float_mode(0))
+#define fdx_leave_ieee_mode(saved) fdx_swap_float_mode(*(saved))
 #else
 #include <fenv.h>
 typedef fenv_t FDXFloatMode;

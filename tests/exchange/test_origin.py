@@ -10,7 +10,15 @@ import uuid
 
 import numpy as np
 import pytest
-from support import PLACES, ROOT, SOURCES, convert_to, need_versioned_numpy, run_python, run_script
+from support import (
+    PLACES,
+    SOURCES,
+    compile_library,
+    convert_to,
+    need_versioned_numpy,
+    run_python,
+    run_script,
+)
 
 import fdx
 from fdx import DeviceUuid, errors
@@ -57,8 +65,7 @@ def test_the_public_layout(tmp_path):
         }
     """
     library = tmp_path / "reader.so"
-    command = ["cc", "-xc", "-", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", library]
-    subprocess.run(command, input=source, text=True, check=True)
+    compile_library(source, library)
     managed = structs.managed_in(marked().__dlpack__(max_version=(1, 3)))
     facts = [ctypes.CDLL(library).describe(ctypes.byref(managed), n) for n in range(15)]
     assert facts == [1, 0, 8, 1, CONTEXT_BYTES, 48, 48, 1, 1, *fdx.Extension.__members__.values()]

@@ -36,6 +36,10 @@ typedef int8_t FDXGridValue;
 #define FDX_EACH(j, n) for (int j = 0; j < (n); j++)
 #define FDX_UNROLLED
 #endif
+#if defined(__aarch64__) && defined(__GNUC__)
+#include <arm_neon.h>
+#define FDX_NEON 1
+#endif
 #define fdx_unfused_sum(a, b) ((a) + (b))
 #define FDX_CONSTANT static const
 typedef float FDXGridValue;
@@ -188,7 +192,15 @@ FDX_INLINE void fdx_codes(int bits, int high_first, const uint8_t *data, int64_t
 FDX_INLINE void fdx_look_up(const float *table, const FDXByte *codes, int shift, float scale, int n,
                             float *__restrict v) {
   int done = 0;
-#ifdef FDX_GCC /* No vectoriser sees that the table fits in registers. */
+  /* No vectoriser sees that the table fits in registers. */
+#ifdef FDX_NEON
+  const uint8x16x4_t bytes = vld1q_u8_x4((const uint8_t *)table);
+  for (; done + 4 <= n; done += 4) {
+    uint32x4_t nibbles = (uint32x4_t)(vld1q_s32(codes + done) >> shift & 15);
+    uint8x16_t places = (uint8x16_t)(nibbles * 0x04040404 + 0x03020100); /* of each one's bytes */
+    vst1q_f32(v + done, scale * (float32x4_t)vqtbl4q_u8(bytes, places));
+  }
+#elif defined(FDX_GCC)
   typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
   typedef int32_t Indices __attribute__((vector_size(32), aligned(4), may_alias));
   Floats low = *(const Floats *)table, high = *(const Floats *)(table + 8);

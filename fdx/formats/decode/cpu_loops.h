@@ -16,7 +16,7 @@
 #if defined(FDX_GCC) && defined(__x86_64__) && defined(__GLIBC__)
 #include <immintrin.h>
 #define FDX_VECTORISED static __attribute__((target_clones("avx2", "default")))
-#define FDX_HAS_F16C __builtin_cpu_supports("f16c")
+#define FDX_HAS_HALVES __builtin_cpu_supports("f16c")
 
 /* No vectoriser uses the instructions for halves. Each function returns how many it converted. */
 typedef short FDXHalves __attribute__((vector_size(16), aligned(2), may_alias));
@@ -49,18 +49,33 @@ static __attribute__((target("avx"))) void fdx_stream(float *out, const float *v
 #define fdx_stream(out, v, n) ((void)0)
 #define fdx_end_streaming() ((void)0)
 #define FDX_VECTORISED static
-#define FDX_HAS_F16C 0
+#ifdef FDX_NEON
+#define FDX_HAS_HALVES 1
+FDX_INLINE int fdx_widen(const uint16_t *in, int n, float *v) {
+  FDX_EACH(j, n / 4) vst1q_f32(v + 4 * j, vcvt_f32_f16((float16x4_t)vld1_u16(in + 4 * j)));
+  return n & ~3;
+}
+
+FDX_INLINE int fdx_narrow(const float *v, int n, void *out) {
+  uint16_t *halves = (uint16_t *)out;
+  FDX_EACH(j, n / 4) vst1_u16(halves + 4 * j, (uint16x4_t)vcvt_f16_f32(vld1q_f32(v + 4 * j)));
+  return n & ~3;
+}
+#else
+#define FDX_HAS_HALVES 0
 #define fdx_widen(in, n, v) 0
 #define fdx_narrow(v, n, out) 0
 #endif
+#endif
 
 FDX_VECTORISED void fdx_load_tile(int kind, const void *data, int64_t first, int n, float *v) {
-  int done = kind == FDX_F16 && FDX_HAS_F16C ? fdx_widen((const uint16_t *)data + first, n, v) : 0;
+  int done = 0;
+  if (kind == FDX_F16 && FDX_HAS_HALVES) done = fdx_widen((const uint16_t *)data + first, n, v);
   fdx_load(kind, data, first + done, n - done, v + done);
 }
 
 FDX_VECTORISED void fdx_store_tile(int kind, const float *v, int n, void *out) {
-  int done = kind == FDX_F16 && FDX_HAS_F16C ? fdx_narrow(v, n, out) : 0;
+  int done = kind == FDX_F16 && FDX_HAS_HALVES ? fdx_narrow(v, n, out) : 0;
   fdx_store(kind, v + done, n - done, (uint16_t *)out + done);
 }
 
