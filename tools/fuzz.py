@@ -29,17 +29,17 @@ def fuzz(target: str, seconds: float, arguments: list[str]) -> bool:
     runtime = Path(import_module("atheris").path(), "asan_with_fuzzer.so")
     variables = {
         "LD_PRELOAD": f"{runtime} libstdc++.so.6",
-        "PYTHONPATH": os.pathsep.join([str(SOURCE), str(SOURCE / "tools")]),
+        "PYTHONPATH": str(SOURCE / "tools"),
         "PYTHONMALLOC": "malloc",
         "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=64:malloc_context_size=4",
         "UBSAN_OPTIONS": "print_stacktrace=1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    if all(argument.startswith("-") for argument in arguments):
-        arguments = [*arguments, str(corpus)]
-    command = [sys.executable, "-P", "-m", "fuzzing", target, str(seconds), *LIMITS, *SETTINGS]
-    command += [f"-artifact_prefix={WORK}/{target}-", *arguments]
-    return subprocess.run(command, env=os.environ | variables).returncode == 0
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    inputs = [os.path.abspath(argument) for argument in arguments if argument not in flags]
+    command = [sys.executable, "-m", "fuzzing", target, str(seconds), *LIMITS, *SETTINGS]
+    command += [f"-artifact_prefix={WORK}/{target}-", *flags, *(inputs or [str(corpus)])]
+    return subprocess.run(command, cwd=SOURCE, env=os.environ | variables).returncode == 0
 
 
 def main() -> int:

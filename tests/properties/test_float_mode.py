@@ -16,9 +16,7 @@ MODES = {
 @pytest.mark.skipif(platform.machine() not in MODES, reason="needs x86-64 or aarch64 Linux")
 def test_in_the_caller_and_in_workers_that_it_started(tmp_path):
     read, write, odd = MODES[platform.machine()]
-    source = (
-        f"unsigned swap(unsigned mode) {{ unsigned old = {read}(); {write}(mode); return old; }}"
-    )
+    source = f"int swap(int mode) {{ int old = {read}(); {write}(mode); return old; }}"
     compile_library(source, tmp_path / "mode.so")
     script = f"""
         import ctypes, numpy as np, fdx, fdx.formats, support
