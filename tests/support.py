@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -56,9 +55,7 @@ def assert_same(array, expected):
 
 
 def compile_library(source, path):
-    """With the compiler that built this Python: under an emulator, cc is for another machine."""
-    flags = ["-xc", "-", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", path]
-    command = [*sysconfig.get_config_var("CC").split(), *flags]
+    command = ["cc", "-xc", "-", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", path]
     subprocess.run(command, input=source, text=True, check=True)
 
 
