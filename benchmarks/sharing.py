@@ -1,6 +1,6 @@
 """Pickling, Ray's object store, and GPU tensors between processes.
 
-python benchmarks/sharing.py [pickle|gpu]
+python benchmarks/sharing.py [pickle|gpu|tree|gpu-tree|many]
 python tests/loopback.py benchmarks/sharing.py ray
 """
 
@@ -8,13 +8,17 @@ import multiprocessing
 import pickle
 import statistics
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
 from typing import Any
 
 import torch
 import torch.multiprocessing
+from state_dicts import resnet50
 from timing import duration, heading, race, row
 
 import fdx
@@ -51,27 +55,30 @@ def ray_store() -> None:
     row(duration(ours), duration(theirs), f"{theirs / ours:.1f}x")
 
 
-def opener(pipe: Any) -> None:
+def opener(pipe: Any, device: str) -> None:
     """Open what arrives, and report the time. The first of each allocation stays open."""
-    torch.ones(1, device="cuda")
+    torch.ones(1, device=device)
     kept = []
-    for data, first in iter(pipe.recv, None):
-        start = perf_counter_ns()
-        found = pickle.loads(data)
-        tensor = found if torch.is_tensor(found) else fdx.to_torch(found.open())
-        elapsed = perf_counter_ns() - start
-        kept += [tensor] * first
-        del found, tensor
-        pipe.send(elapsed)
+    with suppress(EOFError):
+        while True:
+            data, first = pipe.recv()
+            start = perf_counter_ns()
+            found = pickle.loads(data)
+            is_ours = isinstance(found, fdx.sharing.SharedTensor)
+            tensor = fdx.tree.to_torch(found.open()) if is_ours else found
+            elapsed = perf_counter_ns() - start
+            kept += [tensor] * first
+            del found, tensor
+            pipe.send(elapsed)
 
 
-def gpu_sharing() -> None:
+def start_opener(device: str) -> Callable[[Any, bool, bool], int]:
+    """The function that sends to it, and gives the time of both sides."""
     pipe, other_end = multiprocessing.Pipe()
-    multiprocessing.get_context("spawn").Process(
-        target=opener, args=[other_end], daemon=True
-    ).start()
+    context = multiprocessing.get_context("spawn")
+    context.Process(target=opener, args=[other_end, device], daemon=True).start()
 
-    def send(tensor: torch.Tensor, with_fdx: bool, first: bool) -> int:
+    def send(tensor: Any, with_fdx: bool, first: bool) -> int:
         start = perf_counter_ns()
         sent = fdx.share(tensor) if with_fdx else tensor
         data = bytes(ForkingPickler.dumps(sent))
@@ -79,6 +86,36 @@ def gpu_sharing() -> None:
         pipe.send((data, first))
         return elapsed + pipe.recv()
 
+    return send
+
+
+def state_dict(device: str) -> None:
+    """Each is new, since torch moves a host tensor to shared memory only once."""
+    send, model = start_opener(device), resnet50()
+    heading(
+        f"Share and open ResNet-50 on {device}", "Size", "fdx", "torch.multiprocessing", "Ratio"
+    )
+    for label, part in (("102 MB", slice(None)), ("at most 4 KiB each", slice(1024))):
+        times: dict[bool, list[int]] = {True: [], False: []}
+        for with_fdx in (True, False) * 6:
+            state = {k: v.flatten()[part].to(device, copy=True) for k, v in model.items()}
+            sleep(0.05)
+            times[with_fdx].append(send(state, with_fdx, False))
+        ours, theirs = (statistics.median(times[with_fdx][1:]) for with_fdx in (True, False))
+        row(label, duration(ours), duration(theirs), f"{theirs / ours:.1f}x")
+
+
+def many_handles() -> None:
+    heading("Handles that are open at once", "Count", "For each")
+    for count in (1000, 10_000, 100_000):
+        start = perf_counter_ns()
+        handles = [fdx.share(b"data") for _ in range(count)]
+        del handles
+        row(count, duration((perf_counter_ns() - start) / count))
+
+
+def gpu_sharing() -> None:
+    send = start_opener("cuda")
     times: dict[tuple[bool, bool], list[int]] = {}
     tensors = [torch.ones(1 << 24, device="cuda") for _ in range(30)]
     torch.cuda.synchronize()
@@ -87,7 +124,6 @@ def gpu_sharing() -> None:
             times.setdefault((index % 2 == 0, first), []).append(
                 send(tensor, index % 2 == 0, first)
             )
-    pipe.send(None)
     heading(
         "Share and open 64 MiB on the GPU", "Allocation", "fdx", "torch.multiprocessing", "Ratio"
     )
@@ -97,4 +133,7 @@ def gpu_sharing() -> None:
 
 
 if __name__ == "__main__":
-    {"pickle": pickling, "ray": ray_store, "gpu": gpu_sharing}[(sys.argv[1:] or ["pickle"])[0]]()
+    parts = {"pickle": pickling, "ray": ray_store, "gpu": gpu_sharing, "many": many_handles}
+    parts |= {"tree": partial(state_dict, "cpu"), "gpu-tree": partial(state_dict, "cuda")}
+    for name in sys.argv[1:] or ["pickle"]:
+        parts[name]()

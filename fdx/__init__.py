@@ -28,12 +28,13 @@ __all__ = [
     "Extension", "Origin", "Plan", "Signature", "SupportLevel", "Tensor", "as_device", "as_dtype",
     "capability", "conformance", "devices", "empty", "errors", "find_device", "formats",
     "from_dlpack", "from_pointer", "get_include", "origin_of", "plan", "recover", "register",
-    "share", "sharing", "to", "to_cupy", "to_jax", "to_like", "to_numpy", "to_torch", "validate",
+    "share", "sharing", "to", "to_cupy", "to_jax", "to_like", "to_numpy", "to_torch", "tree",
+    "validate",
 ]  # fmt: skip
 
 # These load at first use, which keeps `import fdx` quick.
 if TYPE_CHECKING:
-    from fdx import conformance, formats, sharing
+    from fdx import conformance, formats, sharing, tree
     from fdx.conformance.validate.validation import validate
     from fdx.kernels.headers import get_include
     from fdx.kernels.signature import Arg, Signature
@@ -48,7 +49,7 @@ else:
     }
 
     def __getattr__(name: str) -> object:
-        if name in ("conformance", "formats", "sharing"):
+        if name in ("conformance", "formats", "sharing", "tree"):
             return import_module(f"fdx.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'fdx' has no attribute {name!r}")

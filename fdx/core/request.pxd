@@ -19,6 +19,7 @@ cdef struct Request:
     DLDevice device
     PyObject* stream  # NULL: the consumer's current one.
     PyObject* source_stream  # Or NULL. The source's current Stream, if this call has asked already.
+    PyObject* batch  # Or NULL. A Batch: then the result may be a Delivery, which it carries out.
     bint unordered  # stream=-1
     bint allow_readonly
     bint row_major  # order="C"

@@ -54,6 +54,14 @@ cdef Tensor blank_like(Tensor tensor, DLDevice device):
     return blank
 
 
+cdef Tensor blank_in(Tensor block, Tensor tensor):
+    """blank_like, at the start of a block that has room for it. It is read-only if `tensor` is."""
+    cdef Tensor blank = blank_like(tensor, block.dl.device)
+    blank.owner, blank.ready, blank.dl.data = block, block.ready, block.dl.data
+    blank.layout.traits |= tensor.layout.traits & READ_ONLY
+    return blank
+
+
 cdef Tensor in_row_order(Tensor tensor):
     """A view of the same elements whose copy is row-major, whatever their order now."""
     cdef Tensor view = view_of(tensor)
@@ -81,3 +89,10 @@ cdef Tensor byte_range(Tensor tensor):
         &length, NULL, 0,
     )
     return sub_view(tensor, &view, 0)
+
+
+cdef Tensor byte_block(object owner, void* data, int64_t nbytes, DLDevice device):
+    cdef DLTensor view = DLTensor(data, device, 1, dtype_at(UINT8_ROW).dl, &nbytes, NULL, 0)
+    cdef Tensor block = new_tensor(owner)
+    fill_tensor(block, &view, 0)
+    return block

@@ -14,17 +14,42 @@ cdef enum:
     THREADS = 256
     MAX_BLOCKS = 1 << 20
 
+cdef enum:
+    GATHER
+    SCATTER
+
 cdef dict kernels = {}
 
 
-cdef Handle kernel_on(Gpu gpu) except 0:
+cdef Handle kernel_on(Gpu gpu, int which) except 0:
+    """Call within a scope."""
     if gpu.index not in kernels:
         from importlib.resources import files
         module = bindings.call(
             "cuModuleLoadData", (files("fdx.cuda") / "device_copy.ptx").read_bytes() + b"\0"
         )
-        kernels[gpu.index] = int(bindings.call("cuModuleGetFunction", module, b"gather"))
-    return kernels[gpu.index]
+        kernels[gpu.index] = (
+            int(bindings.call("cuModuleGetFunction", module, b"gather")),
+            int(bindings.call("cuModuleGetFunction", module, b"scatter")),
+        )
+    return kernels[gpu.index][which]
+
+
+cdef Handle scatter_kernel(Gpu gpu) except 0:
+    return kernel_on(gpu, SCATTER)
+
+
+cdef int scatter(Handle kernel, Move* moves, int count, Handle stream) noexcept nogil:
+    """Queue up to MAX_MOVES small copies. `moves` has room for that many. Return the status."""
+    cdef int64_t longest = 0
+    cdef void* parameter = moves
+    cdef int index
+    for index in range(count):
+        longest = max(longest, moves[index].nbytes)
+    return api.launch(
+        kernel, count, (longest - 1) // (THREADS * MOVE_ALIGNMENT) + 1, 1, THREADS, 1, 1, 0, stream,
+        &parameter, NULL,
+    )
 
 
 cdef int copy_on_gpu(void* target, Tensor source, Stream stream, bint tidy=False) except -1:
@@ -55,7 +80,7 @@ cdef int copy_on_gpu(void* target, Tensor source, Stream stream, bint tidy=False
             with nogil:
                 status = api.copy(target, job.source, nbytes, handle)
         else:
-            kernel = kernel_on(gpu)
+            kernel = kernel_on(gpu, GATHER)
             parameters[:] = [
                 <void*>&target, <void*>&job.source, <void*>&job.count, <void*>&job.word,
                 <void*>&job.ndim, <void*>&as_booleans, <void*>job.axes,

@@ -84,6 +84,11 @@ cdef void dismiss_guard(Tensor tensor) noexcept:
 
 cdef Tensor hand_over(Tensor tensor, Stream stream):
     """The same elements, ready on `stream`. The host does not wait."""
+    return hand_over_among(tensor, stream, None)
+
+
+cdef Tensor hand_over_among(Tensor tensor, Stream stream, dict ordered):
+    """One of several in a row. `ordered` notes the streams that `stream` has just waited for."""
     cdef Stream ready = tensor.ready
     cdef bint same = ready is not None and same_stream(ready, stream), captured = False
     # The allocators of pinned memory do not follow any stream, so it is always guarded.
@@ -91,13 +96,19 @@ cdef Tensor hand_over(Tensor tensor, Stream stream):
         return tensor
     cdef Tensor view = view_of(tensor)
     cdef Guard owner
+    cdef int device
     view.ready = with_writer(stream, ANY_STREAM if ready is None else ready.writer or ready)
     if tensor.layout.size == 0 or not have_driver():
         return view
-    if ready is not None and not same:
-        captured = order(ready, stream, ready.device)
-    elif ready is None and on_gpu(tensor.dl.device):
-        captured = order(None, stream, tensor.dl.device.device_id)
+    if not same if ready is not None else on_gpu(tensor.dl.device):
+        device = tensor.dl.device.device_id if ready is None else ready.device
+        if ordered is None:
+            captured = order(ready, stream, device)
+        else:
+            key = device if ready is None else stream_key(ready)
+            if key not in ordered:
+                ordered[key] = order(ready, stream, device)
+            captured = ordered[key]
     owner = add_guard(view, stream)
     owner.captured, owner.forked_from = captured, ready
     return view

@@ -16,3 +16,4 @@ cdef Handle context_of(void* address) except? 0
 cdef bint host_can_share_managed(int device) except -1
 cdef MemoryKind memory_kind(Tensor tensor) except *
 cdef int allocate_gpu(Tensor blank, Stream stream) except -1
+cdef int allocate_together(list blanks, Stream stream) except -1

@@ -1,10 +1,12 @@
 """What kind of memory an address is, and GPU memory of fdx's own."""
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from fdx.core.layout cimport on_gpu
 from fdx.core.stream cimport Stream, handle_here
 from fdx.core.tensor cimport Tensor, byte_count
+from fdx.core.views cimport byte_block
 from fdx.cuda.driver cimport (
     Gpu, Handle, Scope, api, check, current_gpu, enter, enter_nogil, gpu_at, leave, load_api,
 )
@@ -20,10 +22,11 @@ cdef enum:
     DEVICE_POINTER = 3
     IS_MANAGED = 8
     DEVICE_ORDINAL = 9
-    POOL_HANDLE = 17
     HOST_MEMORY = 1  # CUmemorytype
     NON_BLOCKING = 1
     CACHED_BYTES = 256 << 20  # What the pool keeps for reuse when the GPU is idle.
+    PACK_BYTES = 1 << 20  # The most that a small tensor keeps alive, with its neighbours.
+    ALIGNMENT = 256
 
 cdef dict pools = {}
 
@@ -127,15 +130,6 @@ cdef Pool pool_of(Gpu gpu):
     return pools.setdefault(gpu.index, pool)
 
 
-def is_from_own_pool(Tensor tensor not None):
-    cdef Handle handle = 0
-    cdef Pool pool = pools.get(tensor.dl.device.device_id)
-    if pool is None or pool.handle == 0:
-        return False
-    look_up(tensor.dl.data, POOL_HANDLE, &handle)
-    return handle == pool.handle
-
-
 @cython.final
 @cython.no_gc
 cdef class Block:
@@ -183,3 +177,37 @@ cdef int allocate_gpu(Tensor blank, Stream stream) except -1:
     blank.dl.data = block.address = address
     blank.owner = block
     return guard(blank, stream)
+
+
+cdef int allocate_together(list blanks, Stream stream) except -1:
+    """allocate_gpu for each. Small ones share a block, and so one allocation and one release."""
+    cdef list pack = []
+    cdef int64_t filled = 0, room
+    cdef Tensor blank
+    for blank in blanks:
+        room = room_in_pack(blank)
+        if not 0 < room <= PACK_BYTES // 4 or len(blanks) == 1:
+            allocate_gpu(blank, stream)
+            continue
+        if filled + room > PACK_BYTES:
+            allocate_pack(pack, filled, stream)
+            pack, filled = [], 0
+        pack.append(blank)
+        filled += room
+    return allocate_pack(pack, filled, stream) if pack else 0
+
+
+cdef inline int64_t room_in_pack(Tensor blank) noexcept:
+    return (min(byte_count(blank), <int64_t>PACK_BYTES) + ALIGNMENT - 1) & -ALIGNMENT
+
+
+cdef int allocate_pack(list blanks, int64_t nbytes, Stream stream) except -1:
+    cdef Tensor blank = <Tensor>blanks[0]
+    # The address is a stand-in, since NULL would be refused.
+    cdef Tensor block = byte_block(None, &nbytes, nbytes, blank.dl.device)
+    allocate_gpu(block, stream)
+    cdef char* cursor = <char*>block.dl.data
+    for blank in blanks:
+        blank.dl.data, blank.owner, blank.ready = cursor, block, stream
+        cursor += room_in_pack(blank)
+    return 0

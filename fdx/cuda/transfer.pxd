@@ -2,4 +2,5 @@ from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 
 
-cdef int transfer(Tensor target, Tensor source, Stream stream) except -1
+cdef Tensor fit_for_upload(Tensor source)
+cdef int transfer(list targets, list sources, Stream stream) except -1

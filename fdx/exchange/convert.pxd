@@ -1,5 +1,7 @@
+from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 
+from fdx.core.capsules cimport take_described_capsule
 from fdx.core.request cimport IF_NEEDED, NO_DEVICE, Request
 from fdx.core.tensor cimport Tensor, read_device
 from fdx.frameworks.base cimport Framework, Reader
@@ -16,7 +18,7 @@ cdef inline int start_request(
     Request* request, Framework consumer, object copy, object device
 ) except -1:
     request.consumer, request.stream, request.source_stream = <PyObject*>consumer, NULL, NULL
-    request.copy, request.device.device_type = IF_NEEDED, NO_DEVICE
+    request.batch, request.copy, request.device.device_type = NULL, IF_NEEDED, NO_DEVICE
     request.unordered = request.allow_readonly = request.dry_run = request.keep_meaning = False
     request.for_one_call = request.source_is_ours = request.only_reads = request.row_major = False
     if copy is not None:
@@ -24,3 +26,10 @@ cdef inline int start_request(
     if device is not None:
         read_device(device, &request.device)
     return 0
+
+
+cdef inline Tensor read_array(object array, Reader reader, Request* request):
+    request.source_is_ours = type(array) is not Tensor
+    if request.keep_meaning and PyCapsule_CheckExact(array):
+        return take_described_capsule(array)
+    return reader.read(array, request)

@@ -1,20 +1,19 @@
 """One conversion from end to end: read, choose a route, copy or order, build."""
 
-from cpython.pycapsule cimport PyCapsule_CheckExact
 from cpython.ref cimport PyObject
 
 from fdx.abi.dlpack cimport kDLCPU
 from fdx.core.attachment cimport Deferred
-from fdx.core.capsules cimport take_described_capsule
 from fdx.core.filling cimport view_of
 from fdx.core.layout cimport (
     COPIED, DEFERRED, DESCRIBED, HANDED, NUMPY_ONLY, READ_ONLY, is_addressable, on_gpu, on_host,
 )
 from fdx.core.request cimport ALWAYS, IF_NEEDED, NEVER, NO_DEVICE, Request
-from fdx.core.stream cimport Stream
+from fdx.core.stream cimport Stream, same_stream
 from fdx.core.tensor cimport Tensor, device_object
 from fdx.cuda.handover cimport hand_over, hand_to_host
 from fdx.exchange.copying cimport deliver_copy
+from fdx.exchange.deliveries cimport SHARE, new_delivery, submit
 from fdx.exchange.route cimport ASKED, Route, choose_route
 from fdx.frameworks.base cimport Framework, Reader, requested_stream
 from fdx.frameworks.dispatch cimport reader_for
@@ -58,12 +57,7 @@ cdef object convert(object array, Request* request):
     cdef Reader reader = reader_for(array)
     if <PyObject*>reader == request.consumer and is_already_there(array, reader, request):
         return array
-    cdef Tensor tensor
-    request.source_is_ours = type(array) is not Tensor
-    if request.keep_meaning and PyCapsule_CheckExact(array):
-        tensor = take_described_capsule(array)
-    else:
-        tensor = reader.read(array, request)
+    cdef Tensor tensor = read_array(array, reader, request)
     if tensor.layout.traits & (DESCRIBED | HANDED | NUMPY_ONLY):
         return finish(tensor, request)
     return deliver(tensor, request)
@@ -71,9 +65,12 @@ cdef object convert(object array, Request* request):
 
 cdef object finish(Tensor tensor, Request* request):
     """All that follows the read."""
+    cdef Request alone
     cdef Route route
     if tensor.layout.traits & DESCRIBED:
-        return tensor.attached.meaning.keep(tensor, request)
+        alone = request[0]
+        alone.batch = NULL  # It goes on to use the results for its buffers.
+        return tensor.attached.meaning.keep(tensor, &alone)
     if tensor.layout.traits & NUMPY_ONLY:
         choose_route(tensor, request, &route)
         order = "C" if request.row_major else "K"
@@ -131,6 +128,9 @@ cdef object deliver_with_care(Tensor tensor, Request* request, Route* route):
         return deliver_copy(tensor, request, route)
     if on_gpu(route.device) or request.stream != NULL:
         stream = requested_stream(request, route.device.device_id)
+        if stream is not None and request.batch != NULL and on_gpu(route.device):
+            if tensor.ready is None or not same_stream(tensor.ready, stream):
+                return submit(new_delivery(SHARE, tensor, None, stream), request, route.device)
         if stream is not None:
             tensor = hand_over(tensor, stream) if on_gpu(route.device) else hand_to_host(tensor)
     elif not request.unordered:
@@ -146,7 +146,7 @@ cdef object deliver_computed(Deferred deferred, Request* request, Route* route):
         array = deferred.compute()
         return deliver_made(reader_for(array).read(array, request), request, route)
     cdef Request routed = request[0]
-    routed.device = route.device
+    routed.device, routed.batch = route.device, NULL
     array = (<Tensor>deferred.described).attached.meaning.compute(deferred.described, &routed)
     if type(array) is not Tensor:
         return array

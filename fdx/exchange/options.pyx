@@ -10,7 +10,7 @@ from fdx.core.tensor cimport Tensor, device_object
 from fdx.core.views cimport transposed
 from fdx.cuda.handover cimport hand_over
 from fdx.cuda.snapshots cimport hold_back_writers
-from fdx.exchange.convert cimport convert, finish, is_already_there, start_request
+from fdx.exchange.convert cimport convert, finish, is_already_there, read_array, start_request
 from fdx.exchange.route cimport Route, choose_route
 from fdx.frameworks.base cimport Framework, Reader, defer
 from fdx.frameworks.dispatch cimport load_framework, reader_for
@@ -41,18 +41,38 @@ cdef object convert_as(object array, Request* request, object dtype, object orde
 
 cdef Tensor read_as(object array, Reader reader, Request* request, object dtype, object order):
     """What the route must deliver, or None if the array is its own result."""
-    cdef Framework consumer = <Framework>request.consumer
     cdef DType wanted = None if dtype is None else as_dtype(dtype)
+    order = order_for(<Framework>request.consumer, order)
+    cdef bint is_there = is_already_there(array, reader, request)
+    cdef Tensor read = read_for(array, reader, request, wanted, order, is_there)
+    return None if read is None else apply_options(read, reader, request, wanted, order, is_there)
+
+
+cdef object order_for(Framework consumer, object order):
     order = read_order(order)
     if order == "F" and (consumer.accepts.constant or consumer.accepts.row_major):
         raise BadArgumentError(f'{consumer.name} takes only row-major arrays; leave out order="F"')
-    cdef bint is_there = is_already_there(array, reader, request)
-    if is_there and (order is None or consumer.accepts.constant) and has_dtype(array, wanted):
-        return None  # It is not read, so it may require grad or be a tracer.
+    return order
+
+
+cdef Tensor read_for(
+    object array, Reader reader, Request* request, DType wanted, object order, bint is_there
+):
+    """The first half of read_as: the array as it is."""
+    if is_there and (order is None or (<Framework>request.consumer).accepts.constant):
+        if has_dtype(array, wanted):
+            return None  # It is not read, so it may require grad or be a tracer.
     if wanted is not None or order is not None:
         request.keep_meaning = False  # They ask for values.
-    request.row_major, request.source_is_ours = order == "C", type(array) is not Tensor
-    cdef Tensor read = reader.read(array, request), tensor = read
+    request.row_major = order is not None and order == "C"
+    return read_array(array, reader, request)
+
+
+cdef Tensor apply_options(
+    Tensor read, Reader reader, Request* request, DType wanted, object order, bint is_there
+):
+    """The second half of read_as."""
+    cdef Tensor tensor = read
     if read.layout.traits & NUMPY_ONLY:
         return read_numpy_only(read, request, wanted, order)
     if wanted is not None and wanted.name != tensor.dtype.name:
@@ -67,8 +87,10 @@ cdef Tensor read_as(object array, Reader reader, Request* request, object dtype,
 
 
 cdef bint has_dtype(object array, DType wanted) except -1:
+    if wanted is None:
+        return True
     with suppress(AttributeError, BufferError):
-        return wanted is None or as_dtype(array.dtype).name == wanted.name
+        return as_dtype(array.dtype).name == wanted.name
     return False
 
 

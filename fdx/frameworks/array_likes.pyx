@@ -32,6 +32,9 @@ cnp.import_array()
 
 cdef Reader numpy_reader = numpy.framework
 cdef tuple ARROW_PROTOCOLS = ("__arrow_c_array__", "__arrow_c_device_array__", "__arrow_c_stream__")
+cdef tuple INSTANCE_PROTOCOLS = (
+    "__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__"
+)
 
 
 @cython.final
@@ -112,6 +115,17 @@ cdef Tensor read_array_like(object array, Request* request):
     raise NotAnArrayError(f"{type_name(array)} is not an array; {remedy_for(array)}")
 
 
+cdef bint has_any_protocol(object value) except -1:
+    """Whether the last resort would find a way to read it as an array."""
+    for protocol in INSTANCE_PROTOCOLS:
+        if hasattr(value, protocol):
+            return True
+    for protocol in ARROW_PROTOCOLS:
+        if hasattr(type(value), protocol):
+            return True
+    return False
+
+
 cdef Tensor read_arrow_export(object array, str protocol, Request* request):
     cdef bint is_stream = protocol == "__arrow_c_stream__"
     if is_stream and (request.dry_run or request.copy == NEVER) and not hasattr(array, "__len__"):
@@ -178,7 +192,7 @@ cdef str remedy_for(object value):
     if hasattr(value, "tensor_type"):
         return "use fdx.formats.wrap(x) for a GGUF tensor"
     if isinstance(value, Mapping):
-        return "convert each of its values"
+        return "use fdx.tree, which converts each of its values"
     if isinstance(value, Iterable) and not isinstance(value, str):
         return "use list(x) if it holds numbers"
     return "pass an array, a buffer, a number or a list of numbers"

@@ -54,6 +54,7 @@ cdef class Framework(Reader):
 
 
 cdef Stream requested_stream(Request* request, int device)
+cdef object allocate_from(Framework consumer, Tensor blank)
 cdef object allocate_for(Framework consumer, Tensor blank, Stream stream)
 cdef Tensor defer(const DLTensor* view, str reason, object compute)
 cdef Tensor from_byte_strides(

@@ -99,13 +99,19 @@ cdef Stream requested_stream(Request* request, int device):
     return (<Framework>request.consumer).current_stream(device)
 
 
-cdef object allocate_for(Framework consumer, Tensor blank, Stream stream):
-    """Give a blank tensor GPU memory: the consumer's, whose array is returned, or else fdx's."""
+cdef object allocate_from(Framework consumer, Tensor blank):
+    """Give a blank tensor the consumer's GPU memory, and return its array; or None."""
     if consumer is not None and has_row(consumer.accepts.dtypes, blank.layout.row):
         blank.owner = consumer.allocate(blank)
-    if blank.owner is not None:
-        return blank.owner
-    allocate_gpu(blank, stream)
+    return blank.owner
+
+
+cdef object allocate_for(Framework consumer, Tensor blank, Stream stream):
+    """allocate_from, or else memory of fdx's own."""
+    array = allocate_from(consumer, blank)
+    if array is None:
+        allocate_gpu(blank, stream)
+    return array
 
 
 cdef Tensor defer(const DLTensor* view, str reason, object compute):

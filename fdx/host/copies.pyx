@@ -24,7 +24,7 @@ cdef extern from "numpy/arrayobject.h":
     )
 
 cdef enum:
-    LARGE_BLOCK = 1 << 22
+    LARGE_BLOCK = 1 << 20
 
 
 cdef object as_ndarray(Tensor tensor, object descr):

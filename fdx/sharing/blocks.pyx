@@ -1,20 +1,16 @@
 """A plain tensor as a block of bytes and an outline, and the checked way back."""
 
-from libc.stdint cimport int64_t, uint8_t, uintptr_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from fdx.abi.context cimport FDX_ORIGIN_HAS_BACKEND, FDX_ORIGIN_HAS_UUID, FDX_ORIGIN_IS_MIG
-from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCPU, kDLCUDA
+from fdx.abi.dlpack cimport kDLCPU
 from fdx.core.attachment cimport Attachment, amend
-from fdx.core.dtypes cimport UINT8_ROW, dtype_at, dtype_of, element_bits
-from fdx.core.filling cimport fill_tensor, view_of
+from fdx.core.dtypes cimport dtype_of, element_bits
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport PACKED, PADDED, READ_ONLY, axes_tuple, is_dense
-from fdx.core.lifetime cimport new_tensor
-from fdx.core.stream cimport LEGACY_STREAM, legacy_stream
 from fdx.core.tensor cimport Tensor, read_device
 from fdx.core.views cimport byte_range, view_within
-from fdx.cuda.driver cimport Scope, api, enter, gpu_at, leave
-from fdx.cuda.handover cimport guard
 from fdx.exchange.recovery cimport attach
 
 from fdx.exchange.calls import from_dlpack
@@ -64,38 +60,6 @@ def view_in(Tensor block not None, int64_t offset, dict outline, bint exact):
     if exact and needed != length:
         raise ValueError(f"shape {tensor.shape} needs {needed} bytes, and the buffer has {length}")
     return tensor
-
-
-def gpu_block(uintptr_t address, int64_t nbytes, int gpu, owner):
-    """Bytes that are ready on the legacy stream, and keep `owner` until it is done with them."""
-    cdef DLTensor view = DLTensor(
-        <void*>address, DLDevice(kDLCUDA, gpu), 1, dtype_at(UINT8_ROW).dl, &nbytes, NULL, 0
-    )
-    cdef Tensor block = new_tensor(owner)
-    fill_tensor(block, &view, 0)
-    guard(block, legacy_stream(gpu))
-    return block
-
-
-def gpu_allocation(Tensor tensor not None):
-    """The IPC handle and the size of the tensor's allocation, the tensor's offset in it, and
-    whether the legacy stream is idle. None if CUDA cannot share it."""
-    cdef char handle[64]
-    cdef char* data = <char*>tensor.dl.data
-    cdef char* start = NULL
-    cdef size_t nbytes = 0
-    cdef Scope scope
-    memset(handle, 0, sizeof(handle))
-    enter(gpu_at(tensor.dl.device.device_id), &scope)
-    try:
-        if (
-            api.address_range(<void**>&start, &nbytes, data) or data + tensor.layout.low < start
-            or data + tensor.layout.high > start + nbytes or api.export_memory(handle, start)
-        ):
-            return None
-        return handle[:sizeof(handle)], nbytes, data - start, api.query_stream(LEGACY_STREAM) == 0
-    finally:
-        leave(&scope)
 
 
 def needs_origin(Tensor tensor not None, bint stays_in_place):

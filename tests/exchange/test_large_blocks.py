@@ -1,4 +1,4 @@
-"""The large block that was freed last is used again, and is never kept for long."""
+"""Large blocks that were just freed are used again, and are never kept for long."""
 
 from support import run_script
 
@@ -29,12 +29,15 @@ def test_a_block_in_use_is_never_given_out():
     assert run(steps) == ["{1}", "{3}", "{5}", "{7}", "48"]
 
 
-def test_only_the_last_block_waits_and_it_expires():
+def test_freed_blocks_are_used_again_and_expire():
     steps = """
     for _ in range(2):
         blocks = [block(16), block(16), block(16)]
+        first = {tensor.data_ptr for tensor in blocks}
         del blocks
-        print(held() <= 16)
+        decoy, blocks = np.empty(16 * MIB + 255, "u1"), [block(16), block(16), block(16)]
+        print({tensor.data_ptr for tensor in blocks} == first)
+        del decoy, blocks
         deadline = time.monotonic() + 30
         while held() and time.monotonic() < deadline:
             time.sleep(0.05)
@@ -48,7 +51,7 @@ def test_another_size_replaces_it_without_raising_the_peak():
     block(64)
     small = block(8)
     print(held(), tracemalloc.get_traced_memory()[1] // MIB)
-    block(513)
+    block(1025)
     print(held())
     """
     assert run(steps) == ["8", "64", "8"]

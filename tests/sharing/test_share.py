@@ -1,19 +1,17 @@
 """fdx.share between real processes."""
 
 import gc
-import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import weakref
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import sharing_workers as workers
 from gpu_support import LONG, delay, soon
+from sharing_workers import new_process, shared_files
 from support import assert_same, run_script
 
 import fdx
@@ -25,20 +23,10 @@ from fdx.sharing import SharingError
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="fdx.share needs Linux")
 
 
-def new_process():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
 @pytest.fixture(scope="module")
 def remote():
     with new_process() as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result(120)
-
-
-def shared_files(pid="self"):
-    links = [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
-    maps = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    return [line for line in links + maps if "memfd:fdx-" in line]
 
 
 def test_host_data_is_copied_in_once_and_then_shared(remote):
@@ -171,10 +159,10 @@ class TestOnTheGpu:
     def test_memory_that_cuda_cannot_share(self, cupy, remote):
         managed = cupy.ndarray(4, "f4", cupy.cuda.malloc_managed(16))
         managed.fill(2)
-        with pytest.raises(SharingError, match="copy=True"):
-            fdx.share(managed)
+        with pytest.raises(errors.CopyRequiredError, match="private"):
+            fdx.share(managed, copy=False)
         own = fdx.from_dlpack(np.full(4, 2, "f4"), device="cuda")
-        for handle in (fdx.share(managed, copy=True), fdx.share(own)):
+        for handle in (fdx.share(managed), fdx.share(own)):
             assert handle.is_copied and remote(workers.read, handle).tolist() == [2] * 4
         assert not fdx.share(fdx.sharing.empty(4, "f4", device="cuda"), copy=False).is_copied
 

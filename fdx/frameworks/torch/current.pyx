@@ -34,7 +34,7 @@ cdef object gpu_device(int index):
 
 cdef int current_gpu() except -1:
     gpu_device(0)
-    return torch.cuda.current_device()
+    return torch._C._cuda_getDevice()  # All that torch.cuda.current_device has left to do.
 
 
 cdef Stream current_stream(int device):

@@ -36,6 +36,7 @@ except ImportError:
 @cython.final
 cdef class Torch(Framework):
     cdef Builder builders[2]  # For the host, and for a GPU.
+    cdef Builder allocator
     cdef bint is_tested_on_gpu
     cdef object lazy_clone_override
 
@@ -109,19 +110,16 @@ cdef class Torch(Framework):
         return in_mode()
 
     cdef object allocate(self, Tensor blank):
-        if in_mode():  # A trace would replay the allocation, and not what fills it.
-            with unobserved():
-                return self.allocate_plainly(blank)
-        return self.allocate_plainly(blank)
-
-    cdef object allocate_plainly(self, Tensor blank):
-        array = torch.empty_strided(
-            axes_tuple(blank.dl.shape, blank.dl.ndim), axes_tuple(blank.dl.strides, blank.dl.ndim),
-            dtype=public.dtypes[dtype_at(blank.layout.row).name],
-            device=current.gpu_device(blank.dl.device.device_id),
-        )
-        blank.dl.data = <void*><uintptr_t>array.data_ptr()
-        return array
+        cdef int gpu = blank.dl.device.device_id
+        current.gpu_device(gpu)
+        if self.allocator == NULL:
+            self.allocator = choose_allocator(gpu)
+        if self.allocator != allocate_publicly:
+            try:
+                return self.allocator(blank, blank.dl.device)
+            except RuntimeError:
+                pass  # Only the public call raises torch's own error for a full GPU.
+        return allocate_publicly(blank, blank.dl.device)
 
     cdef object build(self, Tensor tensor, DLDevice device):
         if device.device_type == kDLCUDA and not self.is_tested_on_gpu:
@@ -144,6 +142,32 @@ cdef class Torch(Framework):
             private_tensor.learn(array, tensor)  # Reading it back publicly would copy it.
             private_cow.copy_before_writes(private_tensor.impl_of(array).storage, tensor)
         return array
+
+
+cdef Builder choose_allocator(int gpu) except NULL:
+    cdef uintptr_t address = 0
+    if constructors is not None and constructors.ENABLED:
+        address = constructors.allocator_address(gpu)
+        if not address:
+            verdicts["torch constructors"] = "its self-test failed on the GPU"
+    return <Builder>address if address else allocate_publicly
+
+
+cdef object allocate_publicly(Tensor blank, DLDevice device):
+    if in_mode():  # A trace would replay the allocation, and not what fills it.
+        with unobserved():
+            return call_empty(blank, device)
+    return call_empty(blank, device)
+
+
+cdef object call_empty(Tensor blank, DLDevice device):
+    array = torch.empty_strided(
+        axes_tuple(blank.dl.shape, blank.dl.ndim), axes_tuple(blank.dl.strides, blank.dl.ndim),
+        dtype=public.dtypes[dtype_at(blank.layout.row).name],
+        device=current.gpu_device(device.device_id),
+    )
+    blank.dl.data = <void*><uintptr_t>array.data_ptr()
+    return array
 
 
 cdef inline bint in_mode() except -1:

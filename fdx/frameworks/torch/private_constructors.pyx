@@ -1,5 +1,5 @@
 # distutils: language = c++
-"""Private shortcut: making a torch tensor with the C++ constructors that from_blob ends in.
+"""Private shortcut: making a torch tensor with the C++ that from_blob and empty end in.
 
 The prototypes below spell the x86-64 System V calls of the exported symbols. The module is C++
 only to catch what they throw.
@@ -46,14 +46,21 @@ cdef extern from *:
     static void (*init_tensor)(void *, void *, uint64_t, uint16_t);
     static void (*set_axes)(void *, int64_t *, size_t, int64_t *, size_t, int64_t *);
     static PyObject *(*wrap_tensor)(void *);
+    static void (*empty_on_gpu)(void *, int64_t *, size_t, int64_t *, size_t, int8_t, uint32_t);
     """
     void (*make_storage)(StorageImpl**, int64_t*, DataPtr*, void*, bint, uint32_t) except +
     void (*init_tensor)(TensorImpl*, StorageImpl**, uint64_t, uint16_t) except +
     void (*set_axes)(TensorImpl*, int64_t*, size_t, int64_t*, size_t, int64_t*) except +
     object (*wrap_tensor)(TensorImpl**) except +
+    void (*empty_on_gpu)(
+        TensorImpl**, int64_t*, size_t, int64_t*, size_t, int8_t, uint32_t
+    ) except +
     size_t malloc_usable_size(void*)
     void* operator_new "::operator new"(size_t) except +
     void operator_delete "::operator delete"(void*)
+
+cdef enum:
+    SOME_GPU = 0x10001  # optional<Device>: the type, the index and whether it is set, a byte each.
 
 cdef TensorImpl* undefined_impl  # What a handle holds once it has been moved from.
 cdef size_t tensor_bytes
@@ -82,17 +89,13 @@ cdef inline StorageImpl* new_storage(Tensor tensor, DLDevice device) except NULL
 
 
 cdef inline TensorImpl* new_impl(Tensor tensor, DLDevice device) except NULL:
-    cdef int row = tensor.layout.row
-    if dtype_indexes[row] == 0:
-        dtype_indexes[row] = find_dtype_index(dtype_at(row).name) + 1
+    cdef int dtype = dtype_index(tensor.layout.row)
     cdef StorageImpl* storage = new_storage(tensor, device)
     cdef TensorImpl* impl = NULL
     cdef TensorImpl* unbuilt = NULL
     try:
         unbuilt = <TensorImpl*>operator_new(tensor_bytes)
-        init_tensor(
-            unbuilt, &storage, backend_keys[device.device_type == kDLCUDA], dtype_indexes[row] - 1
-        )
+        init_tensor(unbuilt, &storage, backend_keys[device.device_type == kDLCUDA], dtype)
         impl = unbuilt
     finally:
         if impl == NULL:
@@ -125,10 +128,28 @@ cdef object construct(Tensor tensor, DLDevice device):
             release_target(impl)
 
 
-cdef int find_dtype_index(str name) except -1:
-    with unobserved():
-        probe = torch.empty(16, dtype=torch.uint8, device="cpu").view(getattr(torch, name))
-    return geometry_of(impl_of(probe), private_tensor.python_words).dtype
+cdef object allocate(Tensor blank, DLDevice device):
+    """What torch.empty_strided would give on a GPU. The blank gets its address."""
+    cdef TensorImpl* impl
+    empty_on_gpu(
+        &impl, blank.dl.shape, blank.dl.ndim, blank.dl.strides, blank.dl.ndim,
+        dtype_index(blank.layout.row), SOME_GPU | device.device_id << 8,
+    )
+    blank.dl.data = impl.storage.data
+    try:
+        return wrap_tensor(&impl)
+    finally:
+        if impl != undefined_impl:
+            release_target(impl)
+
+
+cdef inline int dtype_index(int row) except -1:
+    if dtype_indexes[row] == 0:
+        with unobserved():
+            probe = torch.empty(16, dtype=torch.uint8, device="cpu")
+            probe = probe.view(getattr(torch, dtype_at(row).name))
+        dtype_indexes[row] = geometry_of(impl_of(probe), private_tensor.python_words).dtype + 1
+    return dtype_indexes[row] - 1
 
 
 cdef int bind(void* slot, str name) except -1:
@@ -141,7 +162,7 @@ def summary(array):
     storage = array.untyped_storage()
     return (
         type(array), array.dtype, array.device, array.shape, array.stride(), array.numel(),
-        array.storage_offset(), array.data_ptr(), storage.nbytes(), storage.resizable(),
+        array.storage_offset(), storage.nbytes(), storage.resizable(),
         array._use_count(), torch._C._dispatch_keys(array).raw_repr(), array.is_inference(),
         {form: array.is_contiguous(memory_format=form) for form in formats},
     )
@@ -173,7 +194,7 @@ def self_test():
             view.strides, False,
         )
         ours, theirs = construct(tensor, DLDevice(kDLCPU, 0)), torch.from_numpy(view)
-        if summary(ours) != summary(theirs):
+        if summary(ours) != summary(theirs) or ours.data_ptr() != theirs.data_ptr():
             return False
     return True
 
@@ -181,7 +202,26 @@ def self_test():
 def agrees_with(Tensor tensor, theirs):
     """The self-test for a GPU, on the first tensor that goes there."""
     with unobserved():
-        return summary(construct(tensor, DLDevice(kDLCUDA, theirs.get_device()))) == summary(theirs)
+        ours = construct(tensor, DLDevice(kDLCUDA, theirs.get_device()))
+        return summary(ours) == summary(theirs) and ours.data_ptr() == theirs.data_ptr()
+
+
+def allocator_address(int gpu):
+    """After its self-test on that GPU; 0 if that fails."""
+    values = np.zeros((2, 3, 4, 5), np.int16).transpose(0, 3, 1, 2)
+    cdef Tensor blank = from_byte_strides(
+        values, <void*><uintptr_t>values.ctypes.data, DLDevice(kDLCUDA, gpu), values.dtype,
+        values.shape, values.strides, False,
+    )
+    try:
+        bind(&empty_on_gpu, "empty_on_gpu")
+    except (StopIteration, ValueError):  # No such library, or no such symbol.
+        return 0
+    with unobserved():
+        theirs = torch.empty_strided(blank.shape, blank.strides, dtype=torch.int16, device=gpu)
+        ours = allocate(blank, blank.dl.device)
+        agrees = summary(ours) == summary(theirs) and ours.data_ptr() == blank.data_ptr
+    return <uintptr_t>allocate if agrees else 0
 
 
 def builder_address():

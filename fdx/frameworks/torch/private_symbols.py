@@ -26,6 +26,13 @@ SYMBOLS = {
     "undefined_impl": ("c10", "_ZN3c1019UndefinedTensorImpl10_singletonE"),
     "wrap_tensor": ("torch_python", "_Z16THPVariable_WrapON2at10TensorBaseE"),
 }
+CUDA_SYMBOLS = {
+    "empty_on_gpu": (
+        "torch_cuda",
+        "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_"
+        "NS1_10ScalarTypeESt8optionalINS1_6DeviceEE",
+    ),
+}
 
 
 @cache
@@ -35,5 +42,5 @@ def _library(name: str) -> ctypes.CDLL:
 
 def address_of(name: str) -> int:
     """For a thread-local variable, the calling thread's."""
-    library, symbol = SYMBOLS[name]
+    library, symbol = (SYMBOLS | CUDA_SYMBOLS)[name]
     return ctypes.addressof(ctypes.c_char.in_dll(_library(library), symbol))

@@ -1,3 +1,0 @@
-from fdx.core.tensor import Tensor
-
-def is_from_own_pool(tensor: Tensor) -> bool: ...

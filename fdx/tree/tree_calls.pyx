@@ -1,0 +1,234 @@
+"""The public conversions of trees."""
+
+from fdx.core.request cimport Request
+from fdx.exchange.convert cimport read_stream_argument, start_request
+from fdx.frameworks.base cimport Framework
+from fdx.frameworks.dispatch cimport load_framework
+from fdx.frameworks.targets cimport aim_at, framework_like, target_named
+from fdx.tree.leaves cimport convert_leaves
+from fdx.tree.structure cimport Structure, flatten
+
+cdef Framework native = load_framework("fdx")
+
+
+cdef object convert_tree(tree, Request* request, dtype, order, like):
+    cdef Structure structure = flatten(tree)
+    return structure.rebuild(convert_leaves(structure, request, dtype, order, like))
+
+
+cdef object convert_to(Framework framework, tree, copy, device, bint allow_readonly, dtype, order):
+    cdef Request request
+    start_request(&request, framework, copy, device)
+    request.allow_readonly, request.keep_meaning = allow_readonly, framework is native
+    return convert_tree(tree, &request, dtype, order, None)
+
+
+def from_dlpack(tree, /, *, copy=None, device=None, stream=None, dtype=None, order=None):
+    """The tree with a checked `Tensor` for each array.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        copy: As in `fdx.from_dlpack`, for each array.
+        device: As in `fdx.from_dlpack`, for each array.
+        stream: As in `fdx.from_dlpack`, for each array.
+        dtype: As in `fdx.from_dlpack`, for each array.
+        order: As in `fdx.from_dlpack`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.from_dlpack` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, fdx
+        >>> fdx.tree.from_dlpack({"x": np.ones((2, 3))})["x"].shape
+        (2, 3)
+    """
+    cdef Request request
+    start_request(&request, native, copy, device)
+    request.keep_meaning = True
+    if stream is not None:
+        read_stream_argument(stream, &request)
+    return convert_tree(tree, &request, dtype, order, None)
+
+
+def to_numpy(tree, /, *, copy=None, dtype=None, order=None):
+    """The tree with a NumPy array for each array.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        copy: As in `fdx.to_numpy`, for each array.
+        dtype: As in `fdx.to_numpy`, for each array.
+        order: As in `fdx.to_numpy`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to_numpy` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import torch, fdx
+        >>> fdx.tree.to_numpy({"ids": torch.arange(3), "split": "train"})
+        {'ids': array([0, 1, 2]), 'split': 'train'}
+    """
+    return convert_to(load_framework("numpy"), tree, copy, None, False, dtype, order)
+
+
+def to_torch(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtype=None, order=None):
+    """The tree with a torch tensor for each array.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        copy: As in `fdx.to_torch`, for each array.
+        device: As in `fdx.to_torch`, for each array.
+        allow_readonly: As in `fdx.to_torch`, for each array.
+        dtype: As in `fdx.to_torch`, for each array.
+        order: As in `fdx.to_torch`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to_torch` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, fdx
+        >>> fdx.tree.to_torch([np.arange(2), None])
+        [tensor([0, 1]), None]
+    """
+    return convert_to(load_framework("torch"), tree, copy, device, allow_readonly, dtype, order)
+
+
+def to_cupy(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtype=None, order=None):
+    """The tree with a CuPy array for each array.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        copy: As in `fdx.to_cupy`, for each array.
+        device: As in `fdx.to_cupy`, for each array.
+        allow_readonly: As in `fdx.to_cupy`, for each array.
+        dtype: As in `fdx.to_cupy`, for each array.
+        order: As in `fdx.to_cupy`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to_cupy` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, fdx
+        >>> fdx.tree.to_cupy({"x": np.arange(2)})  # doctest: +SKIP
+        {'x': array([0, 1])}
+    """
+    return convert_to(load_framework("cupy"), tree, copy, device, allow_readonly, dtype, order)
+
+
+def to_jax(tree, /, *, copy=None, device=None, dtype=None, order=None):
+    """The tree with a JAX array for each array.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        copy: As in `fdx.to_jax`, for each array.
+        device: As in `fdx.to_jax`, for each array.
+        dtype: As in `fdx.to_jax`, for each array.
+        order: As in `fdx.to_jax`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to_jax` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, fdx
+        >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype="int32")
+        {'ids': Array([0, 1], dtype=int32)}
+    """
+    return convert_to(load_framework("jax"), tree, copy, device, False, dtype, order)
+
+
+def to(
+    tree, target, /, *, copy=None, device=None, bint allow_readonly=False, dtype=None, order=None
+):
+    """The tree with each array in a library.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        target: The library's name, or its module.
+        copy: As in `fdx.to`, for each array.
+        device: As in `fdx.to`, for each array.
+        allow_readonly: As in `fdx.to`, for each array.
+        dtype: As in `fdx.to`, for each array.
+        order: As in `fdx.to`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, fdx
+        >>> fdx.tree.to((np.arange(2), 7), "torch")
+        (tensor([0, 1]), 7)
+    """
+    return convert_to(target_named(target), tree, copy, device, allow_readonly, dtype, order)
+
+
+def to_like(tree, like, /, *, copy=None, dtype=None, order=None):
+    """The tree with each array in the library, and on the device, of `like`.
+
+    Containers keep their types and the order of their keys, and values that are not arrays pass
+    through. Arrays that are the same view get one result.
+
+    Args:
+        tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
+        like: One array.
+        copy: As in `fdx.to_like`, for each array.
+        dtype: As in `fdx.to_like`, for each array.
+        order: As in `fdx.to_like`, for each array.
+
+    Returns:
+        A new tree of the same structure. A table becomes a dict of its columns.
+
+    Raises:
+        ExchangeError: As `fdx.to_like` does, with the path of the array in the message.
+        BadArgumentError: The tree holds itself, or is nested more than 100 deep.
+
+    Examples:
+        >>> import numpy as np, torch, fdx
+        >>> fdx.tree.to_like([np.arange(2)], torch.ones(1))
+        [tensor([0, 1])]
+    """
+    cdef Request request
+    cdef Framework framework = framework_like(like)  # The request only borrows it.
+    start_request(&request, framework, copy, None)
+    aim_at(like, like, &request)
+    return convert_tree(tree, &request, dtype, order, like)
