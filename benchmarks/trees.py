@@ -38,9 +38,9 @@ def compare(label: str, tree: dict[str, Any], calls: dict[str, Call]) -> None:
 
     def inputs() -> list[Any]:
         sleep(REST_SECONDS)
-        return [tree] * (50 if nbytes < 1 << 20 else 1)
+        return [tree] * min(max((256 << 20) // nbytes, 2), 100)
 
-    ours, *peers = race(list(map(waited, calls.values())), inputs, 3 if nbytes > 1 << 28 else 7)
+    ours, *peers = race(list(map(waited, calls.values())), inputs, 3 if nbytes > 1 << 26 else 7)
     others = zip(list(calls)[1:], peers, strict=True)
     row(
         label,

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import fdx
-from fdx.tree.structure import flatten
+from fdx.tree.nodes import flatten
 
 kept = []
 

@@ -27,15 +27,22 @@ cdef Tensor view_within(Tensor tensor, dtype, shape, strides, int64_t offset, ui
     """sub_view from Python's values, and checked. `offset` counts bytes from the first element."""
     cdef int64_t axes[2 * MAX_AXES]
     cdef DLTensor view = tensor.dl
-    cdef int64_t low = tensor.layout.low, high = tensor.layout.high
     read_geometry(shape, strides, &view, axes)
-    view.data = <void*>(<uintptr_t>view.data + min(max(offset, low), high))
     view.dtype = as_dtype(dtype).dl
-    cdef Tensor result = sub_view(tensor, &view, traits)
+    return checked_view(tensor, &view, offset, traits)
+
+
+cdef Tensor checked_view(Tensor tensor, DLTensor* view, int64_t offset, uint32_t traits):
+    """view_within for a view that has its dtype, shape and strides."""
+    cdef int64_t low = tensor.layout.low, high = tensor.layout.high
+    view.device, view.byte_offset = tensor.dl.device, tensor.dl.byte_offset
+    view.data = <void*>(<uintptr_t>tensor.dl.data + min(max(offset, low), high))
+    cdef Tensor result = sub_view(tensor, view, traits)
     if result.layout.size and not low - result.layout.low <= offset <= high - result.layout.high:
         raise BadArgumentError(
-            f"{dtype} of the shape {shape} needs {result.layout.high - result.layout.low} bytes "
-            f"around byte {offset}, and does not fit in these {high - low}"
+            f"{result.dtype} of the shape {result.shape} needs "
+            f"{result.layout.high - result.layout.low} bytes around byte {offset}, and does not "
+            f"fit in these {high - low}"
         )
     return result
 

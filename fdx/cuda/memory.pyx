@@ -87,6 +87,8 @@ cdef MemoryKind memory_kind(Tensor tensor) except *:
     """Frameworks label pinned memory as CPU and managed memory as CUDA, so ask the driver."""
     cdef MemoryKind first, last
     cdef Scope scope
+    if not on_gpu(tensor.dl.device) and not is_page_locked(tensor.dl.data):
+        return PAGEABLE
     enter(gpu_at(tensor.dl.device.device_id if on_gpu(tensor.dl.device) else current_gpu()), &scope)
     try:
         locate(<char*>tensor.dl.data + tensor.layout.low, &first)

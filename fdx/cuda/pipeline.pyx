@@ -14,7 +14,7 @@ from fdx.cuda.device_copy cimport MAX_MOVES, MOVE_ALIGNMENT, Move, scatter, scat
 from fdx.cuda.driver cimport NOT_READY, Gpu, Handle, api, check
 from fdx.cuda.staging cimport SLOT_BYTES, Slot, await_slot, poll_slot, return_slots, take_slots
 from fdx.host.gather cimport gather_bytes
-from fdx.host.workers cimport run_shared
+from fdx.host.workers cimport max_workers, run_shared
 
 
 cdef extern from "pythread.h" nogil:
@@ -30,8 +30,8 @@ cdef extern from * nogil:
     static void copy_past_cache(char *out, const char *in, int64_t n) {
       int64_t i = 0;
       for (; i + 64 <= n; i += 64)
-        for (int part = 0; part < 4; part++)
-          _mm_stream_si128((__m128i *)(out + i) + part, _mm_loadu_si128((__m128i *)(in + i) + part));
+        for (int k = 0; k < 4; k++)
+          _mm_stream_si128((__m128i *)(out + i) + k, _mm_loadu_si128((__m128i *)(in + i) + k));
       memcpy(out + i, in + i, n - i);
       _mm_sfence();
     }
@@ -41,29 +41,18 @@ cdef extern from * nogil:
     """
     void copy_past_cache(char* out, const char* source, int64_t nbytes)
 
-cdef struct Knobs:
-    int64_t nt, touch, small, relay
-
-cdef Knobs knobs = Knobs(0, 1, 1 << 16, 1)
-
-
-def tune(**values):
-    global knobs
-    knobs = {**<dict>knobs, **values}
-    return knobs
-
-
 cdef enum:
     RING = 8
     FIRST_CHUNK = 1 << 18  # Each is twice the last, so that the bus starts early.
     LARGEST_PIECE = 1 << 17
+    SMALL_SEGMENT = 1 << 17  # Up to here, one kernel for many is quicker than a copy for each.
     RELAY_BYTES = 1 << 14
     STAGED_ALIGNMENT = 256
     # A few threads pay off early, and more only in a long transfer.
     FEW_WORKERS = 4
     BYTES_PER_EARLY_WORKER = 1 << 18
     BYTES_PER_LATE_WORKER = 1 << 21
-    UPLOAD_WORKERS = 8  # They fill the bus. More only compete with it for the memory.
+    STEADY_WORKERS = 8  # In an upload, more than these stay only while the bus waits for them.
     STRIDED_EFFORT = 4
     PATIENCE = 1000  # Polls of a late stream before the threads go to sleep.
     HUGE_PAGE = 1 << 21
@@ -95,11 +84,12 @@ cdef struct Job:
     int64_t opened  # Chunks whose buffers the threads may use.
     int64_t idle_polls
     int64_t paused
+    int64_t spare_workers
     int64_t next_piece, next_touch
 
 
 cdef inline bint is_small(const Segment* segment) noexcept nogil:
-    return segment.nbytes <= knobs.small and <uintptr_t>segment.device % MOVE_ALIGNMENT == 0
+    return segment.nbytes <= SMALL_SEGMENT and <uintptr_t>segment.device % MOVE_ALIGNMENT == 0
 
 
 cdef void add_pieces(Job* job, const Segment* segment) noexcept:
@@ -226,14 +216,9 @@ cdef void copy_piece(Job* job, const Piece* piece) noexcept nogil:
     if not job.upward:
         memcpy(host, staged, piece.length)
     elif piece.segment.plan != NULL:
-        if knobs.relay:
-            gather_piece(piece, staged)
-        else:
-            gather_bytes(piece.segment.plan, staged, piece.start, piece.length)
-    elif piece.length >= knobs.nt:
-        copy_past_cache(staged, host, piece.length)
+        gather_piece(piece, staged)
     else:
-        memcpy(staged, host, piece.length)
+        copy_past_cache(staged, host, piece.length)
     fetch_add(&job.chunks[piece.chunk].left, -1)
 
 
@@ -267,11 +252,17 @@ cdef bint await_chunk(Job* job, int64_t chunk, bint is_caller) noexcept nogil:
 cdef void work(void* pointer) noexcept nogil:
     cdef Job* job = <Job*>pointer
     cdef bint is_caller = PyThread_get_thread_ident() == job.caller
-    if not job.upward and not is_caller and knobs.touch:
+    if not job.upward and not is_caller:
         touch_pages(job)
     cdef int64_t index = fetch_add(&job.next_piece, 1)
-    while index < job.piece_count and await_chunk(job, job.pieces[index].chunk, is_caller):
+    cdef bint is_early
+    while index < job.piece_count:
+        is_early = job.pieces[index].chunk >= load_shared(&job.opened)
+        if not await_chunk(job, job.pieces[index].chunk, is_caller):
+            break
         copy_piece(job, &job.pieces[index])
+        if is_early and job.upward and not is_caller and fetch_add(&job.spare_workers, -1) > 0:
+            break  # It would only compete with the bus for the memory.
         index = fetch_add(&job.next_piece, 1)
     # The other threads may still hold pieces of chunks that are not open, or not sent.
     while is_caller and not job.paused and min(job.sent, job.opened) < job.chunk_count:
@@ -282,7 +273,7 @@ cdef void work(void* pointer) noexcept nogil:
 cdef void run(Job* job, int workers) noexcept nogil:
     drive(job)
     while not job.status:
-        job.paused = job.idle_polls = 0
+        job.paused, job.idle_polls, job.spare_workers = False, 0, workers - STEADY_WORKERS
         run_shared(work, job, workers)
         if job.status or not job.paused:
             return
@@ -309,7 +300,7 @@ cdef int run_pipeline(
         job.largest_chunk *= 2
     cdef int workers = max(
         min(effort // BYTES_PER_EARLY_WORKER, <int64_t>FEW_WORKERS),
-        min(effort // BYTES_PER_LATE_WORKER, UPLOAD_WORKERS if upward and effort == nbytes else 64),
+        min(effort // BYTES_PER_LATE_WORKER, <int64_t>max_workers),
     )
     cut(&job, segments, count)
     try:

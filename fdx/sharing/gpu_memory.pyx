@@ -21,6 +21,7 @@ from fdx.sharing import exportable
 from fdx.sharing.resources import acquire, as_bytes, as_struct
 
 cdef enum:
+    NEIGHBOURHOOD = 1 << 21  # Buffers this near each other are usually in one allocation.
     LAZY_PEER_ACCESS = 1
     INTERPROCESS_EVENT = 4 | 2  # It must also be without timing.
 
@@ -62,22 +63,31 @@ cdef tuple ticket_for(Tensor buffer, dict known, list held):
     cdef size_t nbytes = 0
     cdef char handle[64]
     cdef Scope scope
+    nearby = <uintptr_t>low // NEIGHBOURHOOD
+    found = known.get(nearby)
+    if found is not None and found[1] <= <uintptr_t>low and <uintptr_t>high <= end_of(found):
+        return found
     enter(gpu_at(gpu), &scope)
     try:
         if api.address_range(<void**>&start, &nbytes, low):
             return None
-        key = <uintptr_t>start
+        key = ("start", <uintptr_t>start)
         if key not in known:
             memset(handle, 0, sizeof(handle))
             known[key] = None
             if not api.export_memory(handle, start):
-                known[key] = (("ipc", uuid_of(gpu), nbytes, handle[:sizeof(handle)]), key)
+                known[key] = (("ipc", uuid_of(gpu), nbytes, handle[:sizeof(handle)]), key[1])
         if known[key] is not None:
+            known[nearby] = known[key]
             return known[key] if high <= start + nbytes else None
         found = exportable.locate(gpu, <uintptr_t>low, <uintptr_t>high, known, held)
     finally:
         leave(&scope)
     return found and ((found.kind, uuid_of(gpu), found.nbytes, found.details), found.start)
+
+
+cdef inline uintptr_t end_of(tuple found) except 0:
+    return found[1] + found[0][2]
 
 
 cdef Tensor open_ticket(tuple ticket, object lease):

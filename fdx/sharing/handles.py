@@ -1,6 +1,7 @@
 """Handles through which another process on this machine opens a tensor, or a tree of them."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from fdx.core.tensor import Tensor
@@ -9,11 +10,10 @@ from fdx.exchange import creation
 from fdx.exchange.calls import from_dlpack
 from fdx.sharing import blocks, leases, parts, placing
 from fdx.tree.leaves import read_leaves
-from fdx.tree.structure import Structure, flatten
+from fdx.tree.nodes import Structure, flatten
 
-Contents = tuple[list[tuple[parts.Record, int]] | None, list[int], Structure | None]
-"""Each tensor's record and how many buffers it has, unless all are plain; which tensor each leaf
-is; and the tree, unless it is a single array."""
+Contents = tuple[parts.Records, list[int], Structure | None]
+"""The tensors' records; which tensor each leaf is; and the tree, unless it is a single array."""
 
 
 class SharedTensor:
@@ -54,12 +54,7 @@ class SharedTensor:
         else:
             tensors, _ = own.held
         records, chosen, structure = self._contents
-        if records is not None:
-            buffers = iter(tensors)
-            tensors = [
-                parts.join(record, [next(buffers) for _ in range(count)], may_copy=False)
-                for record, count in records
-            ]
+        tensors = parts.join_all(records, tensors)
         return tensors[0] if structure is None else structure.rebuild([tensors[n] for n in chosen])
 
     def close(self) -> None:
@@ -111,26 +106,20 @@ def share(x: object, /, *, copy: bool | None = None) -> SharedTensor:
     is_tree = bool(structure.leaves) and structure.leaves[0] is not x
     leaves = read_leaves(structure, reading) if is_tree else [from_dlpack(x, copy=reading)]
 
-    numbers: dict[int, int] = {}
-    records, buffers, first_leaves = [], [], []
-    for position, tensor in enumerate(leaves):
-        if id(tensor) not in numbers:  # Tied leaves are one Tensor.
-            numbers[id(tensor)] = len(records)
-            record, own = parts.split(tensor, stays_in_place=True)
-            records.append((record, len(own)))
-            buffers += own
-            first_leaves += [position] * len(own)
-    manifest, offered, needed = placing.place(
-        buffers, copy, lambda index, error: structure.blame(first_leaves[index], error)
-    )
+    tensors = list({id(tensor): tensor for tensor in leaves}.values())  # Tied leaves are one.
+    numbers = {id(tensor): number for number, tensor in enumerate(tensors)}
+    chosen = [numbers[id(tensor)] for tensor in leaves]
+    records, buffers = parts.split_all(tensors)
+
+    def blame(buffer: int, error: Exception) -> Exception:
+        owners = [n for n, (_, count) in enumerate(records or ()) for _ in range(count)]
+        return structure.blame(chosen.index(owners[buffer] if owners else buffer), error)
+
+    manifest, offered, needed = placing.place(buffers, copy, blame)
     structure.forget_arrays()
-    contents = (
-        records if any(record for record, _ in records) else None,
-        [numbers[id(tensor)] for tensor in leaves],
-        structure if is_tree else None,
-    )
     offer = leases.open_offer((offered, needed))
-    is_copied = any(tensor.is_copied for tensor in leaves + offered)
+    contents = (records, chosen, structure if is_tree else None)
+    is_copied = any(map(attrgetter("is_copied"), tensors + offered))
     handle = SharedTensor(offer.key, manifest, contents, is_copied)
     handle._offer = offer
     return handle

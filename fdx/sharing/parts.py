@@ -1,6 +1,7 @@
 """A tensor as plain data and a list of plain tensors, which pickling and sharing both send."""
 
 from collections.abc import Sequence
+from itertools import islice, repeat
 from typing import Any
 
 from fdx import capability
@@ -11,6 +12,8 @@ from fdx.core.tensor import Tensor
 from fdx.sharing import blocks
 
 Record = dict[str, Any]
+Records = list[tuple[Record, int]] | None
+"""Each tensor's record and how many parts it has, or None if each is its own one part."""
 
 
 def split(tensor: Tensor, stays_in_place: bool = False) -> tuple[Record, list[Tensor]]:
@@ -37,6 +40,21 @@ def join(record: Record, parts: Sequence[Tensor], may_copy: bool = True) -> Tens
     if others:
         raise ValueError(f"a tensor without a sidecar has one buffer, not {len(parts)}")
     return first
+
+
+def split_all(tensors: list[Tensor]) -> tuple[Records, list[Tensor]]:
+    """For tensors that stay in place."""
+    if not any(map(blocks.needs_origin, tensors, repeat(True))):
+        return None, tensors
+    halves = [split(tensor, stays_in_place=True) for tensor in tensors]
+    return [(record, len(own)) for record, own in halves], [x for _, own in halves for x in own]
+
+
+def join_all(records: Records, parts: list[Tensor]) -> list[Tensor]:
+    if records is None:
+        return parts
+    rest = iter(parts)
+    return [join(record, list(islice(rest, count)), may_copy=False) for record, count in records]
 
 
 def _write_origin(origin: Origin) -> Record:

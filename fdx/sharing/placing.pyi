@@ -3,7 +3,7 @@ from typing import Any, TypeAlias
 
 from fdx.core.tensor import Tensor
 
-_Manifest: TypeAlias = tuple[list[Any], list[Any], list[Any]]
+_Manifest: TypeAlias = tuple[list[Any], list[Any], bytes]
 
 def place(
     buffers: list[Tensor], copy: bool | None, blame: Callable[[int, Exception], Exception]

@@ -1,7 +1,7 @@
 """Plain tensors as a manifest that another process can open, after copying those that need it.
 
-A manifest is three lists: tickets for blocks of memory; events to wait for; and each buffer's
-ticket, offset and outline. They hold plain tuples, since a class is slow to pickle.
+A manifest has tickets for blocks of memory, events to wait for, and the buffers' places in the
+blocks. It holds plain tuples, since a class is slow to pickle.
 """
 
 from libc.stdint cimport int64_t, uintptr_t
@@ -14,12 +14,12 @@ from fdx.core.tensor cimport Tensor, byte_count, device_object, read_device
 from fdx.core.views cimport blank_in
 from fdx.cuda.handover cimport hand_to_host
 from fdx.sharing cimport gpu_memory, host_memory
+from fdx.sharing.pieces cimport add_piece, open_pieces
 
 from fdx import tree
 from fdx.errors import CopyRequiredError, UnsupportedDeviceError
 from fdx.exchange.copying import copy_into
 from fdx.exchange.creation import empty
-from fdx.sharing.blocks import outline, view_in
 from fdx.sharing.errors import SharingError
 
 cdef enum:
@@ -35,7 +35,7 @@ def place(list buffers, copy, blame):
 
     blame(index, error) gives the error to raise for a buffer.
     """
-    cdef list held = [], found = [], pieces = []
+    cdef list held = [], found = []
     cdef dict known = {}, to_copy = {}, tickets = {}
     cdef Py_ssize_t index
     cdef Tensor buffer
@@ -55,20 +55,21 @@ def place(list buffers, copy, blame):
                 raise SharingError("CUDA IPC is not available on this system; pickle the Tensor")
 
     cdef set gpus = set()
+    cdef bytearray pieces = bytearray()
     for index, buffer in enumerate(buffers):
         ticket, start = found[index]
         offset = <uintptr_t>buffer.dl.data - start if buffer.layout.size else 0
-        pieces.append((tickets.setdefault(ticket, len(tickets)), offset, outline(buffer)))
+        add_piece(pieces, buffer, tickets.setdefault(ticket, len(tickets)), offset)
         if on_gpu(buffer.dl.device) and buffer.layout.size:
             gpus.add(gpu_of(buffer))
     events = []
     for gpu in gpus:
         events.append(gpu_memory.mark_writes(gpu, held))
-    return (list(tickets), list(filter(None, events)), pieces), buffers, held
+    return (list(tickets), list(filter(None, events)), bytes(pieces)), buffers, held
 
 
 def open_buffers(tuple manifest, lease):
-    cdef list blocks = [], buffers = []
+    cdef list blocks = []
     tickets, events, pieces = manifest
     for ticket in tickets:
         if ticket[0] == "empty":
@@ -79,9 +80,7 @@ def open_buffers(tuple manifest, lease):
             blocks.append(gpu_memory.open_ticket(ticket, lease))
     for uuid, event in events:
         gpu_memory.follow_writes(uuid, event)
-    for block, offset, description in pieces:
-        buffers.append(view_in(blocks[block], offset, description, False))
-    return buffers
+    return open_pieces(pieces, blocks)
 
 
 def allocate(int64_t nbytes, device):
@@ -110,12 +109,21 @@ cdef list on_legacy_stream(list buffers):
     cdef list on_gpus = [], ready = []
     cdef Tensor buffer
     for buffer in buffers:
-        if on_gpu(buffer.dl.device):
+        if is_on_another_stream(buffer):
             on_gpus.append(buffer)
     ordered = iter(tree.from_dlpack(on_gpus, stream=LEGACY_STREAM) if on_gpus else ())
     for buffer in buffers:
-        ready.append(next(ordered) if on_gpu(buffer.dl.device) else hand_to_host(buffer))
+        if is_on_another_stream(buffer):
+            buffer = next(ordered)
+        ready.append(buffer if on_gpu(buffer.dl.device) else hand_to_host(buffer))
     return ready
+
+
+cdef inline bint is_on_another_stream(Tensor buffer) noexcept:
+    return on_gpu(buffer.dl.device) and (
+        buffer.ready is None or buffer.ready.handle != LEGACY_STREAM
+        or buffer.ready.device != buffer.dl.device.device_id
+    )
 
 
 cdef tuple ticket_for(Tensor buffer, dict known, list held):

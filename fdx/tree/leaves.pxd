@@ -1,5 +1,5 @@
 from fdx.core.request cimport Request
-from fdx.tree.structure cimport Structure
+from fdx.tree.nodes cimport Structure
 
 
 cdef list convert_leaves(

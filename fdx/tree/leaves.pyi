@@ -1,4 +1,4 @@
 from fdx.core.tensor import Tensor
-from fdx.tree.structure import Structure
+from fdx.tree.nodes import Structure
 
 def read_leaves(structure: Structure, copy: bool | None) -> list[Tensor]: ...

@@ -12,7 +12,7 @@ from fdx.exchange.deliveries cimport Batch, Delivery
 from fdx.exchange.options cimport apply_options, order_for, read_for
 from fdx.frameworks.base cimport Framework, Reader
 from fdx.frameworks.dispatch cimport load_framework, reader_for
-from fdx.tree.structure cimport Structure
+from fdx.tree.nodes cimport Structure
 from fdx.tree.ties cimport Ties, ties_among
 
 

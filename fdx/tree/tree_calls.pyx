@@ -6,7 +6,7 @@ from fdx.frameworks.base cimport Framework
 from fdx.frameworks.dispatch cimport load_framework
 from fdx.frameworks.targets cimport aim_at, framework_like, target_named
 from fdx.tree.leaves cimport convert_leaves
-from fdx.tree.structure cimport Structure, flatten
+from fdx.tree.nodes cimport Structure, flatten
 
 cdef Framework native = load_framework("fdx")
 

@@ -12,7 +12,7 @@ import pytest
 
 import fdx
 from fdx import errors
-from fdx.tree.structure import flatten
+from fdx.tree.nodes import flatten
 
 Pair = namedtuple("Pair", "z a")
 
@@ -112,6 +112,16 @@ def test_values_that_are_not_arrays_pass_through():
     result = fdx.tree.from_dlpack(others)
     assert result is not others and all(a is b for a, b in zip(result, others, strict=True))
     assert fdx.tree.to_numpy({"ids": [1, 2]}) == {"ids": [1, 2]}
+
+
+def test_a_model_or_an_iterator_is_no_tree(torch):
+    model = torch.nn.Linear(1, 1)
+    with pytest.raises(errors.NotAnArrayError, match="state_dict"):
+        fdx.tree.to_numpy(model)
+    for items in (model.named_parameters(), model.state_dict().values()):
+        with pytest.raises(errors.NotAnArrayError, match="a list or a dict"):
+            fdx.tree.to_numpy(items)
+    assert fdx.tree.to_numpy([model])[0] is model
 
 
 def test_every_kind_of_array_is_a_leaf():

@@ -156,6 +156,27 @@ def test_leaves_follow_their_own_streams(torch, cupy, copy):
     assert count_wrong(one_round, 200) == 0
 
 
+def test_each_pair_of_streams_is_ordered_once():
+    script = """
+        import ctypes, cupy, torch, fdx
+        from fdx.cuda import bindings
+        Wait = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint)
+        find, waits = bindings.entry_point, []
+        real = Wait(find("cuStreamWaitEvent", 12000))
+        counted = Wait(lambda *arguments: waits.append(arguments) or real(*arguments))
+        address = ctypes.cast(counted, ctypes.c_void_p).value
+        bindings.entry_point = lambda f, v: address if f == "cuStreamWaitEvent" else find(f, v)
+
+        tensors = [torch.ones(4, device="cuda") for _ in range(50)]
+        with cupy.cuda.Stream(non_blocking=True):
+            for copy in (None, True):
+                waits.clear()
+                fdx.tree.to_cupy(tensors, copy=copy)
+                print(len(waits))
+    """
+    assert run_script(script).split() == ["1", "2"]  # The source's stream also waits for a copy.
+
+
 def test_a_copy_of_a_tree_is_captured_and_a_transfer_is_refused(torch, cupy):
     sources, graph = [torch.ones(4, device="cuda") for _ in range(3)], torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -8,10 +8,11 @@ from fdx.frameworks.array_likes cimport has_any_protocol
 from fdx.frameworks.dispatch cimport reader_for
 
 from collections import OrderedDict
+from collections.abc import Iterator, MappingView
 
 import numpy as np
 
-from fdx.errors import BadArgumentError
+from fdx.errors import BadArgumentError, NotAnArrayError, type_name
 from fdx.frameworks import array_likes, buffers
 from fdx.tree.containers import is_table, take_apart
 
@@ -274,4 +275,15 @@ cpdef Structure flatten(object tree):
         structure.root, structure.leaves = walk.visit(tree), walk.leaves
     except Exception as error:
         raise with_path(error, walk.path)
+    if structure.root is tree:
+        refuse_near_miss(tree)
     return structure
+
+
+cdef int refuse_near_miss(object value) except -1:
+    """As a whole tree, these would come back as they are, which no caller means."""
+    if isinstance(value, (Iterator, MappingView)):
+        raise NotAnArrayError(f"{type_name(value)} is not a container; make a list or a dict of it")
+    if hasattr(type(value), "state_dict"):
+        raise NotAnArrayError(f"{type_name(value)} is not a container; pass its state_dict()")
+    return 0
