@@ -20,7 +20,7 @@ FLAGS_FOR_C = ["-Werror=implicit-function-declaration"]
 FLAGS += ["-ffp-contract=off"]
 FLAGS += ["-include", "fdx/core/whole_increments.h"]
 # For the modules that loop over elements. Vector byte swaps need SSSE3 (2006).
-LOOP_MODULES = {f"fdx/host/{name}.pyx" for name in ("booleans", "gather", "subbyte")}
+LOOP_MODULES = {f"fdx/host/{name}.pyx" for name in ("booleans", "gather", "ranges", "subbyte")}
 LOOP_FLAGS = ["-O3", *["-mssse3"] * sysconfig.get_platform().endswith("x86_64")]
 DIRECTIVES = {
     "language_level": 3,

@@ -7,3 +7,4 @@ cdef class Registered(Framework):
     cdef object check
     cdef bint immutable
     cdef bint is_trusted
+    cdef object host_view

@@ -27,6 +27,7 @@ class Registered:
         copies: bool = False,
         check: _Check | None = None,
         trusted: bool = True,
+        host_view: Callable[[Any], Any] | None = None,
     ) -> None: ...
     @property
     def array_types(self) -> tuple[type, ...]: ...

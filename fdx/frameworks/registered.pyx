@@ -19,11 +19,15 @@ LAYOUTS = ("row-major", "dense", "strided")
 
 
 cdef class Registered(Framework):
-    """The keywords are register()'s. Results of a library that is not `trusted` are checked."""
+    """The keywords are register()'s. Results of a library that is not `trusted` are checked.
+
+    `host_view(array)` gives an ndarray sooner than the library's DLPack would, or None.
+    """
 
     def __init__(
         self, str name, tuple array_types, build, *, dtypes=NUMPY_NAMES, layout="row-major",
         alignment=64, devices=("cpu",), immutable=False, copies=False, check=None, trusted=True,
+        host_view=None,
     ):
         if layout not in LAYOUTS:
             raise BadArgumentError(f"layout is {layout!r}; give one of {', '.join(LAYOUTS)}")
@@ -33,7 +37,7 @@ cdef class Registered(Framework):
         if not kinds or kinds - {kDLCPU, kDLCUDA}:
             raise BadArgumentError(f'devices is {devices!r}; give "cpu", "cuda" or both')
         self.name, self.array_types, self.make_array, self.check = name, array_types, build, check
-        self.immutable, self.is_trusted = immutable, trusted
+        self.immutable, self.is_trusted, self.host_view = immutable, trusted, host_view
         self.accepts.dtypes = rows_named({as_dtype(dtype).name for dtype in as_tuple(dtypes)})
         self.accepts.conditional_dtypes = 0 if check is None else self.accepts.dtypes
         self.accepts.traits = READ_ONLY if immutable or copies else 0
@@ -44,7 +48,11 @@ cdef class Registered(Framework):
         self.accepts.copies = copies
 
     cdef Tensor read(self, object array, Request* request):
-        cdef Tensor tensor = protocol_reader(array).read(array, request)
+        view = None if self.host_view is None else self.host_view(array)
+        cdef Tensor tensor = (
+            protocol_reader(array).read(array, request) if view is None
+            else reader_for(view).read(view, request)
+        )
         if self.immutable and not tensor.layout.traits & COPIED:
             tensor.layout.traits |= READ_ONLY
         return tensor

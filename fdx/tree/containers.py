@@ -5,9 +5,10 @@ import dataclasses
 import sys
 from collections import Counter, UserDict, UserList, deque
 from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from itertools import count
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from fdx.errors import BadArgumentError
 
@@ -21,110 +22,134 @@ _TABLES = (
 )
 
 
-class Parts(NamedTuple):
-    build: Build
-    template: Any
-    """The container itself, or else something that holds none of its children."""
-    keys: list[Any] | None
-    """None stands for positions."""
-    children: list[Any]
-    step: str = "[{!r}]"
-    """How a path writes a key."""
+Parts = tuple[Build | None, Any, list[Any] | None, list[Any], Callable[[Any, Any], str]]
+"""How to build it; a template, which is the container itself or else holds none of its children;
+its keys, or None for positions; its children; and (container, key) to a step of a path."""
+Opener = Callable[[Any], Parts | None]
 
 
 def take_apart(value: Any) -> Parts | None:
     """None if it is no container."""
-    kind = type(value)
-    if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return Parts(_tuple, kind, list(value._fields), list(value), ".{}")  # type: ignore[attr-defined]
-    if kind.__module__ not in ("builtins", "collections"):  # JAX would sort their keys.
-        parts = _table(value) if is_table(value) else _registered(value)
-        if parts is not None:
-            return parts
-    if isinstance(value, Mapping):
-        keys = list(value)
-        children = [value[key] for key in keys]
-        # Any other class may keep its items somewhere that a shallow copy would share.
-        if isinstance(value, (dict, UserDict)) and _copy_is_writable(value, keys, children):
-            return Parts(_mapping_like, value, keys, children)
-        return Parts(_mapping, kind, keys, children)
-    if isinstance(value, tuple):
-        return Parts(_tuple, kind, None, list(value))
-    if isinstance(value, (list, UserList, deque)):
-        return Parts(_sequence_like, value, None, list(value))
-    if hasattr(value, "__array_interface__") or hasattr(value, "__cuda_array_interface__"):
-        return None
+    kind: type = type(value)
+    opener, may_be_registered = _opener(kind)
+    if may_be_registered:  # Asked each time, since a class can be registered at any moment.
+        jax, torch = sys.modules.get("jax.tree_util"), sys.modules.get("torch.utils._pytree")
+        if jax is not None and not jax.all_leaves([value]):
+            return _open_registered(jax, value)
+        if torch is not None and kind in torch.SUPPORTED_NODES:
+            return _open_registered(torch, value)
+    return None if opener is None else opener(value)
+
+
+def is_table(kind: type) -> bool:
+    return _opener(kind)[0] is _open_table
+
+
+@lru_cache(256)
+def _opener(kind: type) -> tuple[Opener | None, bool]:
+    for library, name in _TABLES:
+        if issubclass(kind, getattr(sys.modules.get(library), name, ())):
+            return _open_table, False
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return _open_named_tuple, False
+    is_standard = kind.__module__ in ("builtins", "collections")  # JAX would sort their keys.
+    if issubclass(kind, Mapping):
+        return _open_mapping, not is_standard
+    if issubclass(kind, (tuple, list, UserList, deque)):
+        return _open_sequence, not is_standard
     if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if hasattr(value, field.name)]
-    elif isinstance(value, SimpleNamespace):
-        names = list(vars(value))
+        return partial(_open_record, [field.name for field in dataclasses.fields(kind)]), True
+    return (partial(_open_record, None) if issubclass(kind, SimpleNamespace) else None), True
+
+
+def item_step(_: Any, key: Any) -> str:
+    return f"[{key!r}]"
+
+
+def _attribute_step(_: Any, name: str) -> str:
+    return f".{name}"
+
+
+def _registered_step(library: Any, value: Any, position: int) -> str:
+    try:
+        found, _ = library.tree_flatten_with_path(value, _all_but_the_first())
+    except ValueError:  # torch's keys are optional.
+        return item_step(value, position)
+    return str(library.keystr(found[position][0]))
+
+
+def _open_table(table: Any) -> Parts:
+    if hasattr(type(table), "column_names"):
+        names, columns = table.column_names, table.columns
     else:
-        return None
-    return Parts(_record_like, value, names, [getattr(value, name) for name in names], ".{}")
-
-
-def is_table(value: Any) -> bool:
-    return any(
-        isinstance(value, getattr(sys.modules.get(library), name, ())) for library, name in _TABLES
-    )
-
-
-def _table(table: Any) -> Parts:
-    names = list(table.column_names if hasattr(type(table), "column_names") else table.columns)
+        names = list(table.columns)
+        columns = [table[name] for name in names]
     if len(set(names)) < len(names):
         repeated, _ = Counter(names).most_common(1)[0]
         raise BadArgumentError(f"two columns are named {repeated!r}; rename one")
-    return Parts(_mapping, dict, names, [table[name] for name in names])
+    return None, dict, names, columns, item_step
 
 
-def _registered(value: Any) -> Parts | None:
-    for name in ("jax.tree_util", "torch.utils._pytree"):
-        library = sys.modules.get(name)
-        if library is not None:
-            # They ask about the value itself first. All that follows is to be left whole.
-            asked = count()
-            children, shape = library.tree_flatten(value, lambda _, asked=asked: next(asked) > 0)
-            if next(asked) != 1 or len(children) != 1:
-                return Parts(_unflatten, shape, _registered_keys(library, value), children, "{}")
-    return None
+def _open_named_tuple(value: Any) -> Parts:
+    return _tuple, type(value), list(value._fields), list(value), _attribute_step
 
 
-def _registered_keys(library: Any, value: Any) -> list[Any] | None:
-    asked = count()
-    try:
-        found, _ = library.tree_flatten_with_path(value, lambda _: next(asked) > 0)
-    except ValueError:  # torch's keys are optional.
+def _open_mapping(value: Any) -> Parts:
+    keys = list(value)
+    children = [value[key] for key in keys]
+    # Any other class may keep its items somewhere that a shallow copy would share.
+    if isinstance(value, (dict, UserDict)):
+        return _mapping_like, value, keys, children, item_step
+    return _mapping, type(value), keys, children, item_step
+
+
+def _open_sequence(value: Any) -> Parts:
+    if isinstance(value, tuple):
+        return _tuple, type(value), None, list(value), item_step
+    return _sequence_like, value, None, list(value), item_step
+
+
+def _open_record(fields: list[str] | None, value: Any) -> Parts | None:
+    if hasattr(value, "__array_interface__") or hasattr(value, "__cuda_array_interface__"):
         return None
-    return [library.keystr(path) for path, _ in found]
+    names = list(vars(value)) if fields is None else [x for x in fields if hasattr(value, x)]
+    return _record_like, value, names, [getattr(value, name) for name in names], _attribute_step
+
+
+def _open_registered(library: Any, value: Any) -> Parts:
+    children, shape = library.tree_flatten(value, _all_but_the_first())
+    return _unflatten, shape, None, children, partial(_registered_step, library)
+
+
+def _all_but_the_first() -> Callable[[Any], bool]:
+    """An is_leaf that opens one level. The libraries ask about the container itself first."""
+    asked = count()
+    return lambda _: next(asked) > 0
 
 
 def _unflatten(shape: Any, _: Any, children: list[Any]) -> Any:
     return shape.unflatten(children)
 
 
-def _tuple(kind: Any, keys: Any, children: list[Any]) -> Any:
-    if hasattr(kind, "n_fields") or kind.__module__ == "torch":  # Those that are written in C.
-        return kind(children)
-    return tuple.__new__(kind, children)
-
-
-def _copy_is_writable(mapping: Any, keys: list[Any], children: list[Any]) -> bool:
+def _tuple(kind: Any, _: Any, children: list[Any]) -> Any:
     try:
-        clone = copy.copy(mapping)
-        if clone is not mapping and keys:
-            clone[keys[0]] = children[0]
-    except TypeError:
-        return False
-    return clone is not mapping
+        return tuple.__new__(kind, children)  # A subclass's own constructor may take anything.
+    except TypeError:  # It is written in C.
+        return kind(children)
 
 
 def _mapping_like(template: Any, keys: list[Any], children: list[Any]) -> Any:
-    clone = copy.copy(template)
-    if getattr(template, "__dict__", None) is template:  # Its items are its attributes.
-        clone.__dict__ = clone
-    for key, child in zip(keys, children, strict=True):
-        clone[key] = child
-    return clone
+    try:
+        clone = copy.copy(template)
+        if clone is not template:
+            if getattr(template, "__dict__", None) is template:  # Its items are its attributes.
+                clone.__dict__ = clone
+            for key, child in zip(keys, children, strict=True):
+                clone[key] = child
+            return clone
+    except TypeError:
+        pass
+    return _mapping(type(template), keys, children)  # It is immutable.
 
 
 def _mapping(kind: Any, keys: list[Any], children: list[Any]) -> Any:

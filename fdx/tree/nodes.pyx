@@ -14,7 +14,7 @@ import numpy as np
 
 from fdx.errors import BadArgumentError, NotAnArrayError, type_name
 from fdx.frameworks import array_likes, buffers
-from fdx.tree.containers import is_table, take_apart
+from fdx.tree.containers import is_table, item_step, take_apart
 
 cdef enum:
     MAX_DEPTH = 100
@@ -39,7 +39,7 @@ cdef class Node:
     cdef object source  # Holding it keeps its address from being used again.
     cdef object build, template  # As in containers.Parts. Without `build`, a built-in type.
     cdef list keys, children
-    cdef str step
+    cdef object step
     cdef bint is_open, is_shared, has_arrays
 
     cdef object make(self, list children):
@@ -187,7 +187,7 @@ cdef bint is_array_type(object value) except -1:
     reader = reader_for(value)
     return not (
         reader is last_resort or reader is literals or isinstance(value, NOT_ARRAYS)
-        or PyCapsule_CheckExact(value) or is_table(value)
+        or PyCapsule_CheckExact(value) or is_table(type(value))
     )
 
 
@@ -201,7 +201,7 @@ cdef bint is_array_anyway(object value) except -1:
 
 cdef Node open_builtin(object value):
     cdef Node node = Node.__new__(Node)
-    node.template, node.step = type(value), "[{!r}]"
+    node.template, node.step = type(value), item_step
     if node.template is list or node.template is tuple:
         node.children = list(value)
         return node
@@ -221,7 +221,7 @@ cdef Node open_other(object value):
 
 
 cdef str step_to(Node node, Py_ssize_t index):
-    return f"[{index}]" if node.keys is None else node.step.format(node.keys[index])
+    return node.step(node.source, index if node.keys is None else node.keys[index])
 
 
 cdef object with_path(object error, list path):

@@ -168,3 +168,17 @@ def test_bad_options_are_named(jax):
         fdx.to_jax(VALUES, order="F")
     with pytest.raises(errors.UnsupportedDTypeError, match="imaginary"):
         fdx.to_numpy([1j], dtype="float32")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int16", "int32", "uint32", "uint64"])
+def test_int64_at_and_past_each_limit(dtype):
+    low, high = (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    high = min(high, 2**63 - 1)
+    inside = np.array([low, high] * 20, "i8")
+    assert fdx.to_numpy(inside, dtype=dtype).tolist() == inside.tolist()
+    for value in (low - 1, -(2**63), *[high + 1, 2**63 - 1] * (dtype != "uint64")):
+        for position in (0, 17, 39):
+            outside = inside.copy()
+            outside[position] = value
+            with pytest.raises(errors.BadArgumentError, match=f"{value} does not fit"):
+                fdx.to_numpy(outside, dtype=dtype)
