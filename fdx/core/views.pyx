@@ -27,15 +27,22 @@ cdef Tensor view_within(Tensor tensor, dtype, shape, strides, int64_t offset, ui
     """sub_view from Python's values, and checked. `offset` counts bytes from the first element."""
     cdef int64_t axes[2 * MAX_AXES]
     cdef DLTensor view = tensor.dl
-    cdef int64_t low = tensor.layout.low, high = tensor.layout.high
     read_geometry(shape, strides, &view, axes)
-    view.data = <void*>(<uintptr_t>view.data + min(max(offset, low), high))
     view.dtype = as_dtype(dtype).dl
-    cdef Tensor result = sub_view(tensor, &view, traits)
+    return checked_view(tensor, &view, offset, traits)
+
+
+cdef Tensor checked_view(Tensor tensor, DLTensor* view, int64_t offset, uint32_t traits):
+    """view_within for a view that has its dtype, shape and strides."""
+    cdef int64_t low = tensor.layout.low, high = tensor.layout.high
+    view.device, view.byte_offset = tensor.dl.device, tensor.dl.byte_offset
+    view.data = <void*>(<uintptr_t>tensor.dl.data + min(max(offset, low), high))
+    cdef Tensor result = sub_view(tensor, view, traits)
     if result.layout.size and not low - result.layout.low <= offset <= high - result.layout.high:
         raise BadArgumentError(
-            f"{dtype} of the shape {shape} needs {result.layout.high - result.layout.low} bytes "
-            f"around byte {offset}, and does not fit in these {high - low}"
+            f"{result.dtype} of the shape {result.shape} needs "
+            f"{result.layout.high - result.layout.low} bytes around byte {offset}, and does not "
+            f"fit in these {high - low}"
         )
     return result
 
@@ -51,6 +58,14 @@ cdef Tensor blank_like(Tensor tensor, DLDevice device):
         fill_row_major(blank.dl.ndim, blank.dl.shape, blank.dl.strides)
         blank.layout.traits &= ~SCATTERED
     blank.layout.low, blank.layout.high = 0, byte_count(blank)
+    return blank
+
+
+cdef Tensor blank_in(Tensor block, Tensor tensor):
+    """blank_like, at the start of a block that has room for it. It is read-only if `tensor` is."""
+    cdef Tensor blank = blank_like(tensor, block.dl.device)
+    blank.owner, blank.ready, blank.dl.data = block, block.ready, block.dl.data
+    blank.layout.traits |= tensor.layout.traits & READ_ONLY
     return blank
 
 
@@ -81,3 +96,10 @@ cdef Tensor byte_range(Tensor tensor):
         &length, NULL, 0,
     )
     return sub_view(tensor, &view, 0)
+
+
+cdef Tensor byte_block(object owner, void* data, int64_t nbytes, DLDevice device):
+    cdef DLTensor view = DLTensor(data, device, 1, dtype_at(UINT8_ROW).dl, &nbytes, NULL, 0)
+    cdef Tensor block = new_tensor(owner)
+    fill_tensor(block, &view, 0)
+    return block
