@@ -15,6 +15,7 @@ REQUIRED = {
     },
     "host/subbyte": {"split_bytes": ["ushr"], "join_bytes": ["ld2", "ld4"]},
     "host/booleans": {"has_odd_booleans": ["orr"], "tidy_booleans": ["cmeq|cmtst|umin"]},
+    "host/ranges": {"surely_fits": ["orr"]},
     "formats/decode/decoding": {
         "fdx_widen": ["fcvtl"],
         "fdx_narrow": ["fcvtn"],
@@ -64,4 +65,4 @@ def check_vectors(source: Path, triple: str) -> None:
                 faults.append(f"{name}: {function} has a scalar loop")
     if faults:
         sys.exit("\n".join(faults))
-    print(f"All {sum(map(len, REQUIRED.values()))} loops are vectorised.", flush=True)
+    print(f"All {sum(map(len, REQUIRED.values()))} functions are vectorised.", flush=True)
