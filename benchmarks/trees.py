@@ -29,16 +29,19 @@ def on_the_host() -> None:
         )
 
 
-def compare(label: str, tree: dict[str, Any], calls: dict[str, Call]) -> None:
-    """Each call is waited for, and its result is freed inside the timing."""
+def compare(label: str, tree: dict[str, Any], calls: dict[str, Call], cold: bool = False) -> None:
+    """Each call is waited for, and its result is freed inside the timing.
+
+    fdx uses freed host blocks again for up to a second. A `cold` call comes after that.
+    """
     nbytes = sum(tensor.nbytes for tensor in tree.values())
 
     def waited(call: Call) -> Call:
         return lambda tree: (call(tree), torch.cuda.synchronize())
 
     def inputs() -> list[Any]:
-        sleep(REST_SECONDS)
-        return [tree] * min(max((256 << 20) // nbytes, 2), 100)
+        sleep(0.4 if cold else REST_SECONDS)  # The calls take turns, so fdx's are 1.2 s apart.
+        return [tree] if cold else [tree] * min(max((256 << 20) // nbytes, 2), 100)
 
     ours, *peers = race(list(map(waited, calls.values())), inputs, 3 if nbytes > 1 << 26 else 7)
     others = zip(list(calls)[1:], peers, strict=True)
@@ -69,10 +72,12 @@ def across_the_bus() -> None:
         compare(f"{name}, up to JAX", host, {"fdx": to_jax, "device_put": ups["device_put"]})
         downs: dict[str, Call] = {
             "fdx": lambda tree: fdx.tree.to_torch(tree, device="cpu"),
-            "torch loop": lambda tree: {k: v.cpu() for k, v in tree.items()},
             "TensorDict": lambda _, down=down: down.to("cpu"),
         }
         compare(f"{name}, down", there, downs)
+        downs["torch loop"] = lambda tree: {k: v.cpu() for k, v in tree.items()}
+        is_small = make is small_batch
+        compare(f"{name}, down" + ", into new pages" * (not is_small), there, downs, not is_small)
     for mib in (1, 4, 16, 64):
         array = torch.rand(mib << 18)
         pinned = array.pin_memory()

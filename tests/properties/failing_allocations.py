@@ -28,6 +28,7 @@ SYMBOLIC = formats.symbolic(MEMORY, {0: "n"})
 NIBBLES = MEMORY.view(fdx.as_dtype("uint4").numpy)
 PICKLE = pickle.dumps(TENSOR)
 INTERFACE = type("Interface", (), {"__array_interface__": DEEP.__array_interface__})()
+TREE = {"a": [DEEP, DEEP[:], 1], "b": (TENSOR,)}
 WATCHED = [MEMORY, DEEP, BYTES, TENSOR, BACKEND, QUANTIZED, SYMBOLIC, NIBBLES, INTERFACE]
 WATCHED += [MEMORY.dtype]
 
@@ -56,6 +57,7 @@ CALLS = {
     "described to a device": lambda: fdx.from_dlpack(QUANTIZED, device="cpu"),
     "aware export": lambda: fdx.from_dlpack(QUANTIZED.export(accept="all")),
     "bind": lambda: fdx.to_numpy(SYMBOLIC.bind(n=3)),
+    "tree": lambda: fdx.tree.from_dlpack(TREE, copy=True),
 }
 
 
