@@ -1,11 +1,9 @@
-"""Adapters for three libraries that fdx knows nothing about.
+"""Adapters for two libraries, as their maintainers would write them.
 
-fdx check examples/adapter.py:tvm_ffi examples/adapter.py:warp examples/adapter.py:onnxruntime
+fdx check examples/adapter.py:onnxruntime examples/adapter.py:warp
 """
 
 import os
-
-import numpy as np
 
 from fdx.conformance import Adapter
 
@@ -34,17 +32,4 @@ def onnxruntime() -> Adapter:
         from_numpy=ort.OrtValue.ortvalue_from_numpy,
         to_numpy=ort.OrtValue.numpy,
         from_dlpack=ort.OrtValue.from_dlpack,
-    )
-
-
-def tvm_ffi() -> Adapter:
-    import tvm_ffi as ffi
-
-    # Its tensors have no way in or out but DLPack, so NumPy is checked along with it.
-    return Adapter(
-        "tvm-ffi",
-        version=ffi.__version__,
-        from_numpy=ffi.from_dlpack,
-        to_numpy=np.from_dlpack,
-        from_dlpack=ffi.from_dlpack,
     )

@@ -110,7 +110,7 @@ class Library(ABC):
 
     @property
     def from_dlpack(self) -> Callable[..., Any] | None:
-        return self.function("from_dlpack")
+        return self.function("from_dlpack") if self.namespace else None
 
     def own_routes(self, source: "Library") -> dict[str, Callable[[Any], Any]]:
         """What a user would call, without fdx, to bring an array of `source` here."""
@@ -329,10 +329,13 @@ class TensorFlow(Library):
     has_read_only = True
 
     def as_it_comes(self, values: NDArray[Any]) -> Any:
-        if values.dtype.name not in (*NUMPY_NAMES, "bfloat16"):  # Its export would abort.
-            raise UnsupportedDTypeError(f"TensorFlow cannot export {values.dtype.name}")
         with self.module.device("CPU"):
             return self.module.constant(values)
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        if values.dtype.name not in (*NUMPY_NAMES, "bfloat16"):  # Its export would abort.
+            raise UnsupportedDTypeError(f"TensorFlow cannot export {values.dtype.name}")
+        return super().from_host(values)
 
     def address(self, array: Any) -> int:
         return int(array._numpy().ctypes.data)

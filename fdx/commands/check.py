@@ -5,13 +5,21 @@ import json
 import sys
 from pathlib import Path
 
+from fdx.conformance import built_in
 from fdx.conformance.adapters import AdapterError, NoGpuError
-from fdx.conformance.reports import page, results
+from fdx.conformance.reports import expectations, page, terminal
 from fdx.conformance.reports.results import Run
 from fdx.conformance.suites import runner, suite
 
 _LINE = 60  # Cases to a line of progress.
-_MARKS = {"pass": ".", "fail": "F", "expected": "x", "unsupported": "u", "skipped": "s"}
+_MARKS = {
+    "pass": ".",
+    "fail": "F",
+    "blocked": "B",
+    "expected": "x",
+    "unsupported": "u",
+    "skipped": "s",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "libraries",
         nargs="*",
         metavar="LIBRARY",
-        help="numpy, torch, jax, cupy, pyarrow or fdx; torch@cuda, jax@cuda or fdx@cuda; "
+        help=f"{', '.join(built_in.PLACES)}; any other module that has from_dlpack; "
         "package.module:adapter or file.py:adapter",
     )
     add("-k", "--case", action="append", default=[], help="only the cases whose id contains this")
@@ -36,14 +44,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     cases = suite.select(arguments.case)
     if arguments.list:
-        print(*(f"{case.id:<40}{case.summary}" for case in cases), sep="\n")
+        print(*(f"{case.id:<42}{case.summary}" for case in cases), sep="\n")
         return 0
     if not arguments.libraries:
         raise AdapterError("name a library, as in `fdx check numpy torch`")
     for path in (arguments.html, arguments.write_expected):
         if path is not None and (path.is_dir() or not path.parent.is_dir()):
             raise AdapterError(f"cannot write {path}; name a file in a folder that exists")
-    results.Expectations(arguments.expected)  # A bad file is one error, not one for each library.
+    # A bad file is one error, not one for each library.
+    expectations.Expectations(arguments.expected)
 
     runs, unloadable = [], False
     for target in dict.fromkeys(arguments.libraries):
@@ -67,13 +76,15 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.html:
         arguments.html.write_text(page.render(runs), "utf-8", errors="replace")
     if arguments.write_expected:
-        lines = "".join(results.expected_lines(runs))
+        lines = "".join(expectations.expected_lines(runs))
         arguments.write_expected.write_text(lines, "utf-8", errors="replace")
     if arguments.json:
         print(json.dumps([run.to_dict() for run in runs], indent=2))
     else:
-        print("", *results.summary(runs), sep="\n")
-    return 2 if unloadable else not all(run.ok for run in runs)
+        print("", *terminal.summary(runs), sep="\n")
+    if not unloadable and any(run.failures for run in runs):
+        return 1
+    return 2 if unloadable or not all(run.ok for run in runs) else 0
 
 
 def _show_progress(run: Run, total: int) -> None:

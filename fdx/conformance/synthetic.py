@@ -16,10 +16,40 @@ KEEP: Any = object()
 
 
 class SyntheticProducer:
-    """One managed tensor over `array`. Each keyword replaces a field; None makes a pointer NULL.
+    """A producer that exports one managed tensor, valid or not, and counts its deletions.
 
-    `version=None` gives the legacy struct. Strides count elements. The producer and its array are
-    never freed, so that a consumer that deletes twice, or late, is counted and does not crash.
+    Each keyword replaces a field of the struct, and None makes a pointer NULL. The producer and
+    its array are never freed, so a consumer that deletes twice or late is counted, and does not
+    crash.
+
+    Args:
+        array: The memory, and the source of each field that is not given.
+        data: The address of the memory.
+        device: The device type and id.
+        ndim: The number of axes.
+        dtype: The type's code, bits and lanes.
+        shape: The extents.
+        strides: The strides, in elements. With a new `shape`, they default to row-major.
+        byte_offset: The distance from `data` to the first element.
+        version: The major and minor version, or None for the legacy struct.
+        flags: The bits READ_ONLY (1), IS_COPIED (2) and IS_SUBBYTE_TYPE_PADDED (4).
+        deleter: False for a NULL deleter.
+        manager_ctx: An address. By default it is that of a block of zeros.
+        name: The capsule's name.
+        claimed_device: What `__dlpack_device__` returns, if that is not `device`.
+
+    Attributes:
+        managed: The struct, as a ctypes object whose fields may be edited.
+        requests: The keywords of each call of `__dlpack__`. They are recorded, and not obeyed.
+
+    Examples:
+        >>> import numpy as np
+        >>> from fdx.conformance import SyntheticProducer
+        >>> producer = SyntheticProducer(np.arange(6.0), shape=(2,), strides=(3,), version=None)
+        >>> np.from_dlpack(producer).tolist()
+        [0.0, 3.0]
+        >>> producer.deletions
+        1
     """
 
     def __init__(
@@ -36,13 +66,12 @@ class SyntheticProducer:
         version: tuple[int, int] | None = (1, 3),
         flags: int = 0,
         deleter: bool = True,
-        manager_ctx: int | None = None,
+        manager_ctx: int | None = KEEP,
         name: bytes | None = KEEP,
         claimed_device: Any = KEEP,
     ) -> None:
         self.array = array
         self.requests: list[dict[str, Any]] = []
-        """The keywords of each call of __dlpack__."""
         self._claimed_device = device if claimed_device is KEEP else claimed_device
         default_name = b"dltensor" if version is None else b"dltensor_versioned"
         self._name = default_name if name is KEEP else name
@@ -50,7 +79,11 @@ class SyntheticProducer:
         kind = structs.DLManagedTensor if version is None else structs.DLManagedTensorVersioned
         self._block = (ctypes.c_int64 * (1 + ctypes.sizeof(kind) // 8))()
         self.managed: Any = kind.from_buffer(self._block, 8)
-        self.managed.manager_ctx = manager_ctx
+        # The pointer leads into the block, so that a deleter called on it by mistake does no harm.
+        self._context = (ctypes.c_int64 * 32)()
+        inside = ctypes.addressof(self._context) + 16
+        self.managed.manager_ctx = inside if manager_ctx is KEEP else manager_ctx
+        self.manager_ctx: int | None = self.managed.manager_ctx
         if deleter:
             self.managed.deleter = structs.Deleter(ledger.DELETER_ADDRESS)
         if version is not None:
@@ -96,10 +129,34 @@ class SyntheticProducer:
 
 
 class NegotiatingProducer:
-    """Like SyntheticProducer, but it obeys max_version and copy, and each export is a new tensor.
+    """A producer that obeys `max_version` and `copy`, and makes a new tensor for each export.
 
-    The bytes of `array` go to aligned memory on `device`, and `data` points `start` bytes into
-    them. `fields` are SyntheticProducer's. What a legacy capsule cannot say is a BufferError.
+    `__dlpack__` raises BufferError for another `dl_device`, and for a legacy capsule that would
+    lose a flag.
+
+    Args:
+        array: The bytes, which are copied to memory on `device` that is aligned to 256 bytes.
+        device: (1, 0) for the host, or (2, 0) for the first GPU.
+        start: How many bytes into that memory `data` points.
+        version: The version of a versioned export, or None to export only legacy capsules.
+        flags: The flags of each export.
+        **fields: The other keywords of `SyntheticProducer`.
+
+    Attributes:
+        address: Where the shared memory starts.
+        requests: The keywords of each call of `__dlpack__`.
+        exports: A `SyntheticProducer` for each export, which counts its deletions.
+        capsules: Every capsule that was handed out. Clear it to let the unconsumed ones go.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fdx
+        >>> from fdx.conformance import NegotiatingProducer
+        >>> producer = NegotiatingProducer(np.arange(3.0))
+        >>> fdx.to_numpy(producer).tolist()
+        [0.0, 1.0, 2.0]
+        >>> [export.deletions for export in producer.exports]
+        [1]
     """
 
     def __init__(
@@ -117,8 +174,7 @@ class NegotiatingProducer:
         self.requests: list[dict[str, Any]] = []
         self.exports: list[SyntheticProducer] = []
         self.capsules: list[Any] = []
-        """Every capsule handed out. Clear it to let the unconsumed ones go."""
-        self._start, self._version, self._flags, self._fields = start, version, flags, fields
+        self._start, self._version, self._flags, self.fields = start, version, flags, fields
 
     def describe(self, *, legacy: bool = False, copy: bool = False) -> SyntheticProducer:
         """A managed tensor that is not counted among the exports."""
@@ -128,7 +184,7 @@ class NegotiatingProducer:
             flags = flags & ~structs.READ_ONLY | structs.IS_COPIED
         if legacy and (flags & ~structs.IS_COPIED or (self._version or ()) > structs.VERSION):
             raise BufferError("a legacy capsule cannot describe this tensor; pass max_version")
-        fields = {"data": address + self._start, "device": self.device, **self._fields}
+        fields = {"data": address + self._start, "device": self.device, **self.fields}
         version = None if legacy else self._version
         return SyntheticProducer(self.array, version=version, flags=flags, **fields)
 

@@ -1,9 +1,11 @@
 """Libraries with one deliberate fault each: NumPy or fdx, behind a wrapper that spoils it."""
 
 import ctypes
+import operator
 import os
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +15,12 @@ from fdx.conformance import Adapter, SyntheticProducer, ledger, structs
 NEWEST = {"max_version": (1, 3)}
 FAULTS = {}
 """For each adapter's name: the case that it must fail, and words of the reason."""
+ADAPTERS = {}
 
 
 def register(name, case, reason, **fields):
     FAULTS[name] = (case, reason)
-    globals()[name] = Adapter(name, **fields)
+    globals()[name] = ADAPTERS[name] = Adapter(name, **fields)
 
 
 class Wrapped:
@@ -86,62 +89,63 @@ def refuses_none(values, **keywords):
     return values.__dlpack__(**keywords)
 
 
-for name, case, reason in [
-    ("swallows_keywords", "keywords.unknown", "accepted the keywords"),
-    ("ignores_stream", "keywords.stream-on-cpu", "accepted the keywords"),
-    ("ignores_device", "device.foreign", "it exported on (1, 0)"),
-    ("ignores_copy", "copy.true", "shared the memory"),
-]:
-    register_type(
-        name,
-        f"producer.{case}",
-        reason,
-        __dlpack__=lambda self, **_: self.values.__dlpack__(**NEWEST),
-    )
+@producer("keywords.unknown", "accepted the keywords")
+def swallows_keywords(values, **_):
+    return values.__dlpack__(**NEWEST)
+
+
+@producer("capsule.independent", "changes")
+def has_one_shape(values, shape=(ctypes.c_int64 * 1)(), **keywords):  # noqa: B008
+    shape[0] = len(values)
+    return edited(values.__dlpack__(**keywords), shape=shape)
+
 
 register_type(
-    "lies_about_device", "producer.device.agrees", "mismatch", __dlpack_device__=lambda _: (2, 0)
+    "lies_about_device", "producer.device.agrees", "same device", __dlpack_device__=lambda _: (2, 0)
 )
 
 
-@producer("device.own", "it copied")
+@producer("device.own", "it copies")
 def copies_for_device(values, dl_device=None, **keywords):
     return values.__dlpack__(copy=dl_device is not None, **keywords)
 
 
-@producer("copy.false", "new copy")
-def always_copies(values, **_):
-    return values.copy().__dlpack__(**NEWEST)
-
-
-@producer("copy.omitted", "write was lost")
+@producer("copy.false", "under copy=False")
 def caches_a_copy(values, copies={}, **_):  # noqa: B006
     return copies.setdefault(id(values), values.copy()).__dlpack__(**NEWEST)
 
 
-@producer("flags.copied", "without IS_COPIED")
-def hides_the_copy(values, **keywords):
-    return edited(values.__dlpack__(**keywords), flags=0)
+@producer("dtype.dates", "not numbers")
+def exports_dates(values, **keywords):
+    return (values.view("i8") if values.dtype.kind == "M" else values).__dlpack__(**keywords)
 
 
-@producer("flags.readonly", "nothing in the capsule")
-def hides_readonly(values, **keywords):
-    return edited(values.__dlpack__(**keywords), flags=0)
+@producer("layout.byte-swapped", "byte order")
+def ignores_byte_order(values, **keywords):
+    return values.view("f4").__dlpack__(**keywords)
 
 
-@producer("dtype.uint16", "got int16")
-def loses_the_sign(values, **keywords):
-    return edited(values.__dlpack__(**keywords), dtype=(0, 16, 1))
-
-
-@producer("dtype.int4", "element")
-def forgets_padded_flag(values, **_):
+@producer("layout.uneven-strides", "for strided data")
+def rounds_strides(values, **_):
     return SyntheticProducer(values).capsule()
 
 
-@producer("layout.transposed", "element [0, 1]")
-def drops_strides(values, **_):
-    return SyntheticProducer(values, strides=None, version=(1, 0)).capsule()
+register(
+    "drops_masks",
+    "producer.layout.special",
+    "masked (DLPack cannot",
+    from_numpy=np.array,
+    to_numpy=np.asarray,
+    special_arrays=lambda: {"masked": (np.ma.masked_equal([1, 2], 2), None)},
+)
+register(
+    "frees_on_demand",
+    "producer.release.outlives-memory",
+    "can free what it has exported",
+    from_numpy=np.array,
+    to_numpy=np.asarray,
+    give_up_memory=lambda array: array.resize(1 << 16, refcheck=False),
+)
 
 
 @producer("layout.reversed", "span-overflow")
@@ -176,9 +180,16 @@ def frees_without_gil(values, **_):
     return export.capsule()
 
 
-@producer("release.outlives-array", "memory was reused")
+@producer("release.outlives-array", "does not keep its memory")
 def holds_nothing(values, **_):
     return SyntheticProducer(values.copy(), data=values.ctypes.data).capsule()
+
+
+@producer("release.leaves-array", "releases the array's memory")
+def wipes_on_release(values, **_):
+    export = SyntheticProducer(values)
+    export.managed.deleter = structs.Deleter(lambda _: values.fill(0))
+    return export.capsule()
 
 
 def with_destructor(values, destructor):
@@ -222,6 +233,17 @@ def export_row_major(array, out):
     return 0
 
 
+def export_as_floats(array, out):
+    out[0] = ctypes.pointer(SyntheticProducer(array.values, dtype=(2, 16, 1)).managed)
+    return 0
+
+
+def export_unowned(array, out):
+    values = array.values
+    out[0] = ctypes.pointer(SyntheticProducer(values.copy(), data=values.ctypes.data).managed)
+    return 0
+
+
 def borrow_without_strides(array, out):
     out[0] = SyntheticProducer(array.values, strides=None).managed.dl_tensor
     return 0
@@ -244,12 +266,16 @@ BORROW, ALLOCATE = "dltensor_from_py_object_no_sync", "managed_tensor_allocator"
 table("table_lacks_slot", "header", "is NULL", current_work_stream=None)
 table("table_too_new", "header", "major version 1", version=(2, 0))
 table("table_drops_strides", "managed-transposed", "element", **{EXPORT: export_row_major})
+table("table_drops_dtype", "managed-int16", "dtype changes", **{EXPORT: export_as_floats})
+table("table_holds_nothing", "outlives-array", "does not keep", **{EXPORT: export_unowned})
+table("table_ignores_device", "import-rocm", "for its own", **{IMPORT: import_without_deleting})
+table("table_allocates_anywhere", "allocate-rocm", "impossible", **{ALLOCATE: allocate_too_little})
 table("table_hides_readonly", "readonly", "as writable", **{EXPORT: export_row_major})
 table("table_leaks", "release", "never released", **{EXPORT: export_row_major})
 table("table_borrows_badly", "borrowed-offset", "strides-null", **{BORROW: borrow_without_strides})
-table("table_keeps_tensor", "import", "ran 0 times", **{IMPORT: import_without_deleting})
-table("table_takes_all", "import-refused", "accepted", **{IMPORT: import_without_deleting})
-table("table_allocates_badly", "allocate", "it allocated", **{ALLOCATE: allocate_too_little})
+table("table_keeps_tensor", "import", "never ran", **{IMPORT: import_without_deleting})
+table("table_takes_all", "import-refused", "accepts", **{IMPORT: import_without_deleting})
+table("table_allocates_badly", "allocate", "something else", **{ALLOCATE: allocate_too_little})
 table("table_fails_silently", "allocate-refused", "0 times", **{ALLOCATE: lambda *_: -1})
 table("table_has_no_stream", "stream", "set no exception", current_work_stream=lambda *_: -1)
 
@@ -274,14 +300,7 @@ def deletes_twice(source):
     return array
 
 
-@consumer("layout.row-major", "ran 0 times")
-def never_deletes(source):
-    array = np.from_dlpack(source)
-    structs.keep_forever(array)
-    return array
-
-
-@consumer("capsule.newer-minor", "refused a valid tensor")
+@consumer("capsule.newer-minor", "refuses a valid tensor")
 def wants_its_own_minor(source):
     array = np.from_dlpack(source)
     assert source.exports[-1].managed.version.minor <= 3
@@ -303,11 +322,6 @@ def releases_at_once(source):
     return peek(source)[1]
 
 
-@consumer("offset.byte-offset", "element [0] is 1.0")
-def ignores_offset(source):
-    return peek(source)[1]
-
-
 @consumer("deleter.null", "SIGSEGV")
 def calls_null(source):
     array = peek(source)[1]
@@ -315,22 +329,7 @@ def calls_null(source):
     return array
 
 
-@consumer("copy.false", "it copied")
-def copies_anyway(source, **_):
-    return np.from_dlpack(source).copy()
-
-
-@consumer("copy.true", "shared the memory")
-def shares_anyway(source, **_):
-    return np.from_dlpack(source)
-
-
-@consumer("readonly.write", "wrote to read-only")
-def writes_anyway(source):
-    return peek(source, **NEWEST)[1]
-
-
-@consumer("readonly.export", "dropped the READ_ONLY")
+@consumer("readonly.export", "again as writable")
 def launders_readonly(source):
     return peek(source, **NEWEST)[1]
 
@@ -340,12 +339,24 @@ def narrows(source):
     return np.from_dlpack(source).astype(np.int32)
 
 
-@consumer("malformed.version-major", "accepted a malformed")
-def trusts_the_version(source):
-    return peek(source, **NEWEST)[1]
+@consumer("errors.buffer-error", "no BufferError")
+def hides_errors(source):
+    try:
+        return np.from_dlpack(source)
+    except Exception as error:
+        raise ValueError("bad array") from error
 
 
-@consumer("malformed.dtype-code", "ran 0 times")
+register("hides_attribute_errors", "consumer.errors.not-a-producer", "no AttributeError",
+         from_dlpack=hides_errors.from_dlpack, to_numpy=np.asarray)  # fmt: skip
+
+
+@consumer("malformed.not-a-capsule", "accepts a malformed")
+def takes_anything(source):
+    return np.asarray(source.__dlpack__())
+
+
+@consumer("malformed.dtype-code", "never ran")
 def leaks_what_it_refuses(source):
     try:
         return np.from_dlpack(source)
@@ -354,7 +365,7 @@ def leaks_what_it_refuses(source):
         raise
 
 
-@consumer("malformed.capsule-used", "accepted a malformed")
+@consumer("malformed.capsule-used", "accepts a malformed")
 def takes_used_capsules(source):
     return peek(source, max_version=None)[1]
 
@@ -393,6 +404,54 @@ def hangs_threaded():
 
 def dies_loading():
     os.abort()
+
+
+def _raise(*_):
+    raise OSError("a mistake in the adapter")
+
+
+class CrashesOnSlices(Wrapped):
+    def __getitem__(self, key):
+        os.abort()
+
+
+class SignedBits:
+    """It holds float8, and shows it as int8."""
+
+    def __init__(self, source):
+        self.values = fdx.to_numpy(source)
+        self.dtype = self.values.dtype
+
+
+class BitsOfBfloat16(Wrapped):
+    """Like Paddle, it takes uint16 values for the bits of bfloat16."""
+
+    @property
+    def dtype(self):
+        return "bfloat16" if self.values.dtype == np.uint16 else self.values.dtype.name
+
+    def __dlpack__(self, **keywords):
+        return fdx.from_dlpack(self.values.view(fdx.as_dtype(self.dtype))).__dlpack__(**keywords)
+
+
+_NUMPY = {"from_numpy": np.array, "from_dlpack": np.from_dlpack}
+_VALUES = operator.attrgetter("values")
+ADAPTERS |= {
+    adapter.name: adapter
+    for adapter in (
+        Adapter("reader_raises", to_numpy=_raise, **_NUMPY),
+        Adapter("reader_aborts", to_numpy=lambda _: os.abort(), **_NUMPY),
+        Adapter("reader_widens", to_numpy=np.float64, **_NUMPY),
+        Adapter("only_reader_raises", to_numpy=_raise, from_dlpack=np.from_dlpack),
+        Adapter("reader_casts", to_numpy=np.float32, **_NUMPY),
+        Adapter("slicing_aborts", from_numpy=CrashesOnSlices, to_numpy=_VALUES),
+        Adapter("signed_bits", from_dlpack=SignedBits, to_numpy=lambda x: x.values.view("i1")),
+        Adapter("bits_of_bfloat16", from_numpy=BitsOfBfloat16, to_numpy=_VALUES),
+        Adapter("no_dlpack", from_numpy=list, to_numpy=np.array),
+    )
+}
+reader_raises = ADAPTERS["reader_raises"]
+garbles_with_brackets = replace(ADAPTERS["garbles_old_producers"], name="lib[cpu]")
 
 
 def markup():

@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, run_python
 
 from fdx.commands.main import main
+from fdx.conformance.reports.expectations import Expectations
 from fdx.conformance.suites import gpu
 from fdx.conformance.suites.suite import CASES
 
@@ -33,7 +34,7 @@ def test_summary_and_progress(fdx):
     status, output, progress = fdx("check", "numpy", *NARROWS)
     assert status == 1 and "FAIL narrows consumer.dtype.int64" in output
     assert "consumer_cases.dtype(load_adapter(" in output
-    assert output.split()[-6:] == ["narrows", "1", "1", "0", "0", "0"]
+    assert output.split()[-7:] == ["1", "1", "1", "0", "0", "0", "0"]
     assert progress.split() == ["numpy", "..", "2/2", "narrows", ".F", "2/2"]
 
 
@@ -54,12 +55,48 @@ def test_expected_failures(fdx, tmp_path):
     assert status == 2 and "expected.txt:1: give a library" in error
 
 
+def test_any_name_round_trips(fdx, tmp_path):
+    listed, arguments = (
+        tmp_path / "expected.txt",
+        [f"{BROKEN}:garbles_with_brackets", "-k", "plain"],
+    )
+    assert fdx("check", *arguments, "--write-expected", listed)[0] == 1
+    assert fdx("check", *arguments, "--expected", listed)[0] == 0
+    assert not Expectations(listed).covers("libc", "consumer.capsule.plain")
+    listed.write_text("lib[cpu] consumer.*")
+    assert Expectations(listed).covers("lib[cpu]", "consumer.capsule.plain")
+
+
+def test_reports_rank_and_group(fdx, tmp_path):
+    cases = ["errors.not-a", "consumer.deleter.null", "consumer.offset", "consumer.capsule.plain"]
+    targets = [
+        f"{BROKEN}:{name}" for name in ("reader_raises", "hides_errors", "calls_null", "narrows")
+    ]
+    patterns = [word for case in cases for word in ("-k", case)]
+    status, output, _ = fdx("check", *targets, *patterns, "--html", tmp_path / "page.html")
+    titles = ["Wrong values and", "Crashes and hangs", "Matters of form", "Not DLPack faults"]
+    for report in (output, (tmp_path / "page.html").read_text()):
+        assert sorted(titles, key=report.index) == titles
+    assert status == 1 and output.count("BLOCKED reader_raises") == 1
+    assert (
+        output.count("FAIL narrows") == 1 and "6 more in the same way: consumer.deleter" in output
+    )
+
+
+def test_a_broken_adapter_is_no_pass_and_no_failure(fdx, tmp_path):
+    listed, arguments = tmp_path / "expected.txt", [f"{BROKEN}:reader_raises", "-k", "plain"]
+    status, output, _ = fdx("check", *arguments, "--json", "--write-expected", listed)
+    (run,) = json.loads(output)
+    assert (status, run["ok"], run["counts"]["fail"], run["counts"]["blocked"]) == (2, False, 0, 2)
+    assert fdx("check", *arguments, "--expected", listed)[0] == 0
+
+
 def test_page_is_self_contained_and_escaped(fdx, tmp_path):
     path = tmp_path / "matrix.html"
     fdx("check", "numpy", f"{BROKEN}:markup", "-k", "capsule.plain", "--html", path)
     page = path.read_text()
     assert "&lt;script&gt;alert" in page and page.count('<td class="fail">') == 2
-    assert not any(text in page for text in ("<script", "<b>", "http", "src="))
+    assert not any(text in page for text in ("<script", "<b>bold", "<i><", "http", "src="))
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,35 @@
 """The suites find the faults of real and of deliberately broken libraries, and none in fdx."""
 
-import runpy
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from conformance.broken import FAULTS
+from conformance.mutants import MUTATED
 from support import ROOT, need_versioned_numpy, run_python
 
-from fdx.conformance import AdapterError, NegotiatingProducer, check, load_adapter, pytest_suite
+from fdx.conformance import (
+    AdapterError,
+    NegotiatingProducer,
+    check,
+    load_adapter,
+    pytest_suite,
+    structs,
+)
+from fdx.conformance.reports.expectations import Expectations
+from fdx.conformance.suites import producer_cases
+from fdx.conformance.suites.runner import Worker
 from fdx.conformance.suites.suite import CASES
+from fdx.frameworks.registry import REGISTRY
 
 BROKEN = Path(__file__).with_name("broken.py")
-FAULTS = runpy.run_path(str(BROKEN))["FAULTS"]
 GPU_FAULTS = {
     "producer.device.to-host": "not on the CPU",
     "producer.stream.handle": "read the old values",
     "producer.stream.unordered": "element [0] is -1.0",
+    "producer.stream.copy": "read the old values",
     "producer.stream.table": "read the old values",
     "consumer.stream.own": "read early",
 }
@@ -28,15 +41,81 @@ def failures(target, cases=(), **keywords):
     return {r.case: r.detail for r in check(target, cases=cases, **keywords).failures}
 
 
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_broken_library_fails_its_case(name):
+@pytest.fixture(scope="module")
+def try_broken(tmp_path_factory):
     need_versioned_numpy()  # The broken libraries wrap it.
+    choice = tmp_path_factory.mktemp("broken") / "name"
+
+    def run(name, case):
+        choice.write_text(name)
+        return worker.run(CASES[case], Expectations())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BROKEN_LIBRARY", str(choice))
+        with closing(Worker("conformance.mutants:switch")) as worker:
+            yield run
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_broken_library_fails_its_case(try_broken, name):
     case, reason = FAULTS[name]
-    assert reason in failures(f"{BROKEN}:{name}", case)[case]
+    result = try_broken(name, case)
+    assert result.status == "fail" and reason in result.detail, result
+
+
+@pytest.mark.parametrize(
+    "name, case, status, detail",
+    [
+        ("reader_raises", "producer.copy.true", "blocked", "the adapter's to_numpy: it raised OSE"),
+        ("reader_aborts", "consumer.layout.gaps", "blocked", "the adapter's to_numpy: crashed"),
+        ("reader_widens", "consumer.capsule.plain", "blocked", "the adapter: from_numpy and"),
+        ("only_reader_raises", "consumer.offset.in-data", "blocked", "the adapter's to_numpy: it"),
+        ("reader_casts", "consumer.dtype.int16", "skipped", "the adapter's to_numpy turns int16"),
+        ("slicing_aborts", "producer.layout.gaps", "blocked", "the library's own slicing: crashed"),
+        ("signed_bits", "consumer.dtype.float8_e5m2", "pass", ""),
+        ("bits_of_bfloat16", "producer.dtype.uint16", "unsupported", "it has no such array"),
+        ("no_dlpack", "producer.capsule.plain", "fail", "__dlpack__: it raised AttributeError"),
+        ("no_dlpack", "producer.copy.true", "skipped", "its arrays have no __dlpack__"),
+        ("consumer-needs-manager_ctx", "consumer.capsule.plain", "pass", ""),
+        ("consumer-ignores-deleter", "consumer.malformed.data-null", "pass", ""),
+    ],
+)
+def test_a_broken_library_fails_its_case_and_no_other(try_broken, name, case, status, detail):
+    result = try_broken(name, case)
+    assert result.status == status and result.detail.startswith(detail), result
+
+
+def test_the_library_behind_the_mutants_is_right():
+    run = check("conformance.mutants:right")
+    passed = {result.case for result in run.results if result.status == "pass"}
+    mutated = {
+        case for name, (case, _) in FAULTS.items() if name.startswith(("producer-", "consumer-"))
+    }
+    assert run.causes == [] and mutated - passed == set()
+
+
+def test_every_field_and_keyword_has_a_mutant():
+    def fields(kind, prefix=""):
+        for name, member in kind._fields_:
+            if hasattr(member, "_fields_"):
+                yield from fields(member, "" if name == "dl_tensor" else f"{name}.")
+            else:
+                yield prefix + name
+
+    subjects = [
+        *fields(structs.DLManagedTensorVersioned),
+        "stream",
+        "max_version",
+        "dl_device",
+        "copy",
+    ]
+    wanted = {(side, subject) for side in ("producer", "consumer") for subject in subjects}
+    assert wanted | {("consumer", "device")} == MUTATED
 
 
 def test_every_kind_of_case_has_a_broken_library():
     tripped = {CASES[case].function for case in [*dict(FAULTS.values()), *GPU_FAULTS]}
+    tripped.add(producer_cases.writable)  # It passes or is unsupported.
     assert [case.id for case in CASES.values() if case.function not in tripped] == []
 
 
@@ -48,12 +127,12 @@ def test_fdx_supports_everything():
 @pytest.mark.parametrize(
     "library, case, reason",
     [
-        ("numpy", "consumer.malformed.data-null", "accepted"),
+        ("numpy", "consumer.malformed.data-null", "accepts"),
         ("torch", "consumer.layout.reversed", "SIGABRT: Storage size"),
         ("torch", "producer.layout.negated", "is 2.0, expected -2.0"),
-        ("torch", "consumer.readonly.write", "wrote to read-only"),
+        ("torch", "consumer.readonly.write", "ignores READ_ONLY"),
         ("jax", "consumer.deleter.null", "crashed"),
-        ("jax", "consumer.copy.true", "shared the memory"),
+        ("jax", "consumer.copy.true", "under copy=True"),
     ],
 )
 def test_real_faults(library, case, reason):
@@ -71,22 +150,27 @@ def test_what_is_optional_is_not_a_failure():
     assert run.ok and [result.status for result in run.results] == ["unsupported"] * 3
 
 
-@pytest.mark.parametrize("name", ["tvm_ffi", "warp", "onnxruntime"])
-def test_example_adapters(name):
-    if find_spec(name) is None:
-        pytest.skip(f"needs {name}")
-    run = check(f"{ROOT / 'examples' / 'adapter.py'}:{name}", cases="capsule.plain")
+EXAMPLES = {name: f"{ROOT / 'examples' / 'adapter.py'}:{name}" for name in ("onnxruntime", "warp")}
+BUILT_IN = {entry.packages[0]: name for name, entry in REGISTRY.items() if entry.is_target}
+BUILT_IN |= {"array_api_strict": "array-api-strict", "tvm_ffi": "tvm_ffi"}
+
+
+@pytest.mark.parametrize("package, target", [*EXAMPLES.items(), *BUILT_IN.items()])
+def test_example_adapters_and_built_in_ones(package, target):
+    if find_spec(package) is None or package in ("cupy", "numba"):
+        pytest.skip(f"needs {package} on the CPU")
+    run = check(target, cases="capsule.plain")
     assert [result.status for result in run.results] == ["pass", "pass"]
 
 
 @pytest.mark.parametrize(
     "name, reason",
     [
-        ("aborts", "crashed with SIGABRT"),
-        ("aborts_threaded", "crashed with SIGABRT"),
-        ("exits", "exited with 0"),
-        ("hangs", "hung for 2 s"),
-        ("hangs_threaded", "hung for 2 s"),
+        ("aborts", "from_dlpack: crashed with SIGABRT"),
+        ("aborts_threaded", "from_dlpack: crashed with SIGABRT"),
+        ("exits", "from_dlpack: exited with 0"),
+        ("hangs", "from_dlpack: hung for 2 s"),
+        ("hangs_threaded", "from_dlpack: hung for 2 s"),
         ("chatters", ""),
     ],
 )
@@ -115,7 +199,9 @@ def test_every_script_names_a_function_and_literals():
 @pytest.mark.parametrize(
     "target, reason",
     [
-        ("paddle", "not one of numpy"),
+        ("no such library", "not one of numpy"),
+        ("json", "has no from_dlpack"),
+        ("numpy@cuda", "runs on cpu"),
         ("no_such_module:adapter", "No module named"),
         ("math:pi", "not an fdx.conformance.Adapter"),
         (f"{BROKEN}:missing", "does not define missing"),

@@ -159,6 +159,17 @@ def test_all_findings_are_reported():
     assert rules_in(fdx.validate(producer)) == found
 
 
+def test_a_short_struct_of_a_later_major_version():
+    """It ends with its deleter, at the end of the readable memory."""
+    address = page_before(0) + PAGE - 24
+    ctypes.memmove(address, ctypes.addressof(synthetic(version=(2, 0)).managed), 24)
+    report = fdx.validate(
+        exporting(lambda: ledger.new_capsule(address, b"dltensor_versioned", True))
+    )
+    deletions = ctypes.c_int64.from_address(address - 8).value
+    assert (rules_in(report), report.version, deletions) == (["version-major"], (2, 0), 1)
+
+
 def test_random_structs_never_crash():
     code = """
 import random

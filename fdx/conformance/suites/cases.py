@@ -1,33 +1,15 @@
-"""What a case is, and how it ends."""
+"""What a case is, and how it is run."""
 
 import gc
 import inspect
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from fdx.conformance.adapters import Adapter
-from fdx.conformance.samples import same_bits
+from fdx.conformance.suites import arrays, steps
+from fdx.conformance.suites.steps import Blocked, Step
+from fdx.conformance.suites.verdicts import Failure, Skipped, Unsupported, Verdict
 from fdx.conformance.validate.validation import summarize
-
-Status = Literal["pass", "fail", "unsupported", "skipped"]
-_RELEASE_SECONDS = 1.0
-
-
-class Failure(AssertionError):
-    """The library did something wrong."""
-
-
-class Unsupported(Exception):
-    """The library cleanly lacks something that the standard leaves optional."""
-
-
-class Skipped(Exception):
-    """The case does not apply to this adapter, or the adapter gives no way to try it."""
 
 
 class Case(NamedTuple):
@@ -41,22 +23,37 @@ class Case(NamedTuple):
     def summary(self) -> str:
         return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
-    def run(self, adapter: Adapter) -> tuple[Status, str]:
+    def run(self, adapter: Adapter) -> Verdict:
         """Run it in this process."""
-        needed = "from_dlpack" if self.id.startswith("consumer") else "from_numpy"
-        if getattr(adapter, needed) is None:
-            return "skipped", f"the adapter has no {needed}"
+        steps.enter(steps.SETTING_UP)
+        verdict = self._judge(adapter)
+        gc.collect()  # A crash on release belongs to this case, not to the next.
+        return verdict
+
+    def _judge(self, adapter: Adapter) -> Verdict:
         try:
+            self._prepare(adapter)
             self.function(adapter, **self.arguments)
         except Skipped as reason:
-            return "skipped", str(reason)
+            return Verdict("skipped", str(reason))
         except Unsupported as reason:
-            return "unsupported", str(reason)
-        except Failure as reason:
-            return "fail", str(reason)
+            return Verdict("unsupported", str(reason))
+        except Blocked as reason:
+            return Verdict.of_fault(Step(reason.step, False), "form", reason.reason)
+        except Failure as fault:
+            return Verdict.of_fault(steps.current, fault.harm, fault.cause, fault.particulars)
         except Exception as error:
-            return "fail", f"it raised {summarize(error)}"
-        return "pass", ""
+            return Verdict.of_fault(steps.current, "form", f"it raised {summarize(error)}")
+        return Verdict("pass")
+
+    def _prepare(self, adapter: Adapter) -> None:
+        needed = "from_dlpack" if self.id.startswith("consumer") else "from_numpy"
+        if getattr(adapter, needed) is None:
+            raise Skipped(f"the adapter has no {needed}")
+        if adapter.from_numpy is not None:
+            exports = hasattr(arrays.rehearse(adapter), "__dlpack__")
+            if needed == "from_numpy" and not exports and self.id != "producer.capsule.plain":
+                raise Skipped("its arrays have no __dlpack__")
 
     def script(self, target: str) -> str:
         """Python that runs this case alone, with no isolation."""
@@ -71,55 +68,3 @@ class Case(NamedTuple):
 
 def case(name: str, function: Callable[..., None], /, **arguments: Any) -> Case:
     return Case(name, function, arguments)
-
-
-def require(condition: object, fault: str) -> None:
-    if not condition:
-        raise Failure(fault)
-
-
-def require_device(adapter: Adapter, device: str) -> None:
-    if adapter.device != device:
-        raise Skipped(f"it is for {device} arrays")
-
-
-def same_values(found: Any, expected: NDArray[Any]) -> bool:
-    """An adapter may give a type that NumPy lacks as unsigned integers of the same bits."""
-    found = np.asarray(found)
-    if expected.dtype.isbuiltin != 1 and found.dtype == f"u{expected.itemsize}":
-        found = found.view(expected.dtype)
-    return same_bits(found, expected)
-
-
-def require_values(found: Any, expected: NDArray[Any], fault: str = "the values are wrong") -> None:
-    found = np.asarray(found)
-    if same_values(found, expected):
-        return
-    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
-        got, wanted = (f"{array.dtype} of shape {array.shape}" for array in (found, expected))
-        raise Failure(f"{fault}: got {got}, expected {wanted}")
-    at = next(i for i in np.ndindex(found.shape) if found[i].tobytes() != expected[i].tobytes())
-    raise Failure(f"{fault}: element {list(at)} is {found[at]}, expected {expected[at]}")
-
-
-@contextmanager
-def optional(what: str, *refusals: type[Exception]) -> Iterator[None]:
-    """Within this, such an exception (by default, any) means "unsupported"."""
-    refusals = refusals or (Exception,)
-    try:
-        yield
-    except (Failure, Unsupported, Skipped):
-        raise
-    except refusals as error:
-        raise Unsupported(f"{what}: {summarize(error)}") from error
-
-
-def eventually(condition: Callable[[], object]) -> bool:
-    """A library may release at the next collection, or on another thread."""
-    deadline = time.monotonic() + _RELEASE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        gc.collect()
-        time.sleep(0.002)
-    return True

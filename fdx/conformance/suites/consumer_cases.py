@@ -2,194 +2,235 @@
 
 import gc
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fdx.conformance import structs
 from fdx.conformance.adapters import Adapter
-from fdx.conformance.suites import exporting, raw_memory
-from fdx.conformance.suites.cases import (
+from fdx.conformance.suites import arrays, exporting, importing, raw_memory, steps
+from fdx.conformance.suites.arrays import counting
+from fdx.conformance.suites.cases import case
+from fdx.conformance.suites.importing import (
+    VIEWS,
+    cause_for,
+    offer,
+    offered_values,
+    require_release,
+    require_support,
+    take,
+)
+from fdx.conformance.suites.steps import Blocked, outside
+from fdx.conformance.suites.verdicts import (
+    WRONG_VALUES,
     Failure,
     Skipped,
     Unsupported,
-    case,
-    eventually,
     optional,
+    refusal_of,
     require,
+    require_device,
     require_values,
 )
-from fdx.conformance.suites.exporting import counting
 from fdx.conformance.synthetic import NegotiatingProducer
 from fdx.conformance.validate.validation import summarize
 from fdx.core.dtypes import as_dtype
 
-
-def _offer(adapter: Adapter, **fields: Any) -> NegotiatingProducer:
-    """A producer over the float32 values 1 to 24."""
-    return NegotiatingProducer(counting(), device=adapter.dl_device, **fields)
+_DROPPING = "dropping the imported array"
+_KEYWORDS = {"stream", "max_version", "dl_device", "copy"}
 
 
-def _take(adapter: Adapter, producer: Any, **keywords: Any) -> Any:
-    assert adapter.from_dlpack is not None
-    return adapter.from_dlpack(producer, **keywords)
-
-
-def _refusal(adapter: Adapter, producer: NegotiatingProducer) -> str | None:
+def _refusal(adapter: Adapter, producer: NegotiatingProducer, cause: str) -> str | None:
     """Import, compare and release. Return the consumer's exception, if it raised one."""
-    expected, refusal = exporting.values_in(producer.describe().capsule()), None
-    try:
-        found = np.array(adapter.to_numpy(_take(adapter, producer)))
-    except Exception as error:
-        refusal = summarize(error)
-    else:
-        require_values(found, expected)
-    _require_one_deletion(producer)
-    return refusal
+    expected, taken = offered_values(producer), list[Any]()
+    refusal = refusal_of(lambda: taken.append(take(adapter, producer)))
+    if refusal is None:
+        importing.require_import(adapter, taken[0], expected, cause)
+        steps.begin(_DROPPING)
+    reason = None if refusal is None else summarize(refusal)
+    del refusal, taken[:]
+    require_release(producer)
+    return reason
 
 
-def _require_one_deletion(producer: NegotiatingProducer) -> None:
-    if producer.requests and not producer.exports:
-        raise Unsupported("it asks only for legacy capsules")
-    producer.capsules.clear()
-    counted = [export for export in producer.exports if export.managed.deleter]
-    eventually(lambda: all(export.deletions for export in counted))
-    gc.collect()
-    for export in counted:
-        require(export.deletions == 1, f"the deleter ran {export.deletions} times")
-
-
-def _require_support(adapter: Adapter, producer: NegotiatingProducer) -> None:
-    refusal = _refusal(adapter, producer)
+def _require_optional(adapter: Adapter, producer: NegotiatingProducer, cause: str) -> None:
+    with importing.if_readable():
+        refusal = _refusal(adapter, producer, cause)
     if refusal is not None:
         raise Unsupported(f"it refuses it: {refusal}")
 
 
 def may_import(adapter: Adapter, **fields: Any) -> None:
     """A valid tensor is read rightly or refused, and its deleter runs once."""
-    _require_support(adapter, _offer(adapter, **fields))
+    _require_optional(adapter, offer(adapter, **fields), cause_for(fields))
 
 
 def must_import(adapter: Adapter, **fields: Any) -> None:
     """A tensor that every consumer has to take is read rightly, and its deleter runs once."""
     if "shape" in fields:
-        may_import(adapter, shape=fields["shape"])
-    refusal = _refusal(adapter, _offer(adapter, **fields))
-    require(refusal is None, f"it refused a valid tensor: {refusal}")
+        require_support(adapter, shape=fields["shape"])
+    refusal = _refusal(adapter, offer(adapter, **fields), cause_for(fields))
+    require(refusal is None, f"it refuses a valid tensor with {refusal}")
+
+
+def far_offset(adapter: Adapter) -> None:
+    """A byte_offset that does not fit in 32 bits is added in full, or refused."""
+    require_device(adapter, "cpu")  # CUDA would not know the address in `data`.
+    may_import(adapter, shape=(20,), byte_offset=8)
+    may_import(adapter, shape=(20,), start=-(2**32), byte_offset=2**32 + 8)
 
 
 def dtype(adapter: Adapter, name: str, padded: bool = False) -> None:
     """A dtype keeps its type and every bit, or is refused. Narrow types are packed by default."""
-    values, bits = exporting.random_bits(name), as_dtype(name).bits
+    values, bits = arrays.random_bits(name), as_dtype(name).bits
     if bits < 8 and not padded:
         stream = np.unpackbits(values.view(np.uint8)[:, None], axis=1, bitorder="little")[:, :bits]
         packed = np.packbits(stream, bitorder="little")
         values = np.pad(packed, (0, values.size - packed.size)).view(values.dtype)
     flags = structs.IS_PADDED * padded
-    _require_support(adapter, NegotiatingProducer(values, device=adapter.dl_device, flags=flags))
+    producer = NegotiatingProducer(values, device=adapter.dl_device, flags=flags)
+    _require_optional(adapter, producer, f"{WRONG_VALUES} for some dtypes")
+
+
+def lanes(adapter: Adapter, **fields: Any) -> None:
+    """A vector type is refused, or keeps every lane, in whatever shape the library gives it."""
+    producer = offer(adapter, **fields)
+    expected = offered_values(producer).ravel()
+    with optional("it refuses it"):
+        array = take(adapter, producer)
+    try:
+        found = arrays.read(adapter, array)
+    except Blocked:  # NumPy has no such type.
+        with optional("it takes it, and gives it neither to NumPy nor to DLPack"):
+            found = exporting.values_in(exporting.export(array))
+    cause = "it misreads dtype.lanes"
+    sizes = f"got {found.nbytes} bytes for {expected.nbytes}"
+    require(found.nbytes == expected.nbytes, cause, sizes, "values")
+    require_values(found.ravel(), expected, cause)
 
 
 def refuses(adapter: Adapter, **fields: Any) -> None:
     """A malformed tensor is an exception, and its deleter runs once."""
-    may_import(adapter)
-    producer = _offer(adapter, **fields)
+    require_support(adapter)
+    producer = offer(adapter, **fields)
     _require_refusal(adapter, producer)
-    _require_one_deletion(producer)
+    require_release(producer)
 
 
 def refuses_capsule(adapter: Adapter, name: bytes | None) -> None:
     """A capsule of another name is an exception, and its tensor is left alone."""
-    may_import(adapter)
-    producer = _offer(adapter, name=name)
+    require_support(adapter)
+    producer = offer(adapter, name=name)
     _require_refusal(adapter, producer)
-    require(not any(export.deletions for export in producer.exports), "it called the deleter")
+    deleted = any(export.deletions for export in producer.exports)
+    require(not deleted, "it deletes a tensor that is not its own", harm="values")
 
 
-def _require_refusal(adapter: Adapter, producer: NegotiatingProducer) -> None:
-    try:
-        structs.keep_forever(_take(adapter, producer))
-    except Exception:
-        return
-    raise Failure("it accepted a malformed tensor")
+def refuses_object(adapter: Adapter) -> None:
+    """A result of __dlpack__ that is no capsule is an exception."""
+    require_support(adapter)
+    _require_refusal(adapter, _answering(adapter, lambda **_: 5))
 
 
-class _OldProducer(NegotiatingProducer):
-    def __dlpack__(self, stream: Any = None) -> Any:  # type: ignore[override]
-        return super().__dlpack__(stream=stream)
+def _answering(adapter: Adapter, export: Any) -> Any:
+    members = {"__dlpack__": staticmethod(export), "__dlpack_device__": lambda _: adapter.dl_device}
+    return type("Producer", (), members)()
+
+
+def _require_refusal(adapter: Adapter, producer: Any) -> None:
+    refusal = refusal_of(lambda: structs.keep_forever(take(adapter, producer)))
+    require(refusal is not None, "it accepts a malformed tensor", harm="unchecked")
+
+
+def propagates(adapter: Adapter) -> None:
+    """The producer's BufferError reaches the caller as a BufferError."""
+
+    def export(**_: Any) -> None:
+        raise BufferError("this array cannot be exported")
+
+    _require_exception(adapter, _answering(adapter, export), BufferError)
+
+
+def not_a_producer(adapter: Adapter) -> None:
+    """An object without __dlpack__ is an AttributeError or a TypeError."""
+    _require_exception(adapter, SimpleNamespace(), AttributeError, TypeError)
+
+
+def _require_exception(adapter: Adapter, source: Any, *kinds: type[Exception]) -> None:
+    refusal = refusal_of(lambda: take(adapter, source))
+    found = "it raised nothing" if refusal is None else summarize(refusal)
+    require(isinstance(refusal, kinds), f"the caller gets no {kinds[0].__name__}", found)
+
+
+def requests(adapter: Adapter) -> None:
+    """The consumer passes only the standard's keywords, with values that it allows."""
+    producer = offer(adapter)
+    take(adapter, producer)
+    for request in producer.requests:
+        version = request.get("max_version")
+        is_pair = isinstance(version, tuple) and list(map(type, version)) == [int, int]
+        for name, is_right in {
+            "a keyword": _KEYWORDS.issuperset(request),
+            "max_version": version is None or (is_pair and version[0] <= structs.VERSION[0]),
+            "stream": adapter.device != "cpu" or request.get("stream") in (None, -1),
+            "copy": request.get("copy") is None or isinstance(request["copy"], bool),
+        }.items():
+            require(is_right, f"{name} in its call of __dlpack__ is not allowed", f"{request}")
 
 
 def old_signature(adapter: Adapter) -> None:
     """A producer from before max_version is asked again without it."""
-    _require_support(adapter, _OldProducer(counting(), device=adapter.dl_device))
+    producer = importing.OldProducer(counting(), device=adapter.dl_device)
+    _require_optional(adapter, producer, WRONG_VALUES)
 
 
 def renames(adapter: Adapter, **fields: Any) -> None:
     """The capsule that was taken is renamed "used_" and its old name."""
-    may_import(adapter, **fields)
-    producer = _offer(adapter, **fields)
-    array = _take(adapter, producer)
+    require_support(adapter, **fields)
+    producer = offer(adapter, **fields)
+    array = take(adapter, producer)
     require(producer.capsules, "it never called __dlpack__")
     legacy = isinstance(producer.exports[-1].managed, structs.DLManagedTensor)
     name = structs.capsule_name(producer.capsules[-1])
-    require(name == b"used_dltensor" + b"_versioned" * (not legacy), f"the name is {name!r}")
+    expected = b"used_dltensor" + b"_versioned" * (not legacy)
+    require(name == expected, "it does not rename the capsule rightly", f"the name is {name!r}")
     del array
 
 
-def keeps_alive(adapter: Adapter, view: bool) -> None:
-    """The deleter does not run while the result, or a view of it, still reads the memory."""
-    producer, expected = _offer(adapter), counting()
-    array = _take(adapter, producer)
-    if view:
-        with optional("it has no slices"):
-            array, expected = array[1:], expected[1:]
+def keeps_alive(adapter: Adapter, holder: str) -> None:
+    """The deleter does not run while the array, a view or an export still reads the memory."""
+    producer, expected = offer(adapter), counting()
+    held = take(adapter, producer)
+    if holder == "view":
+        with optional("it has no slices", Blocked):
+            held, expected = arrays.own_view(held, lambda x: x[1:]), expected[1:]
+    elif holder == "export":
+        with optional("it does not export it again"):
+            held = exporting.export(held)
     producer.capsules.clear()
     gc.collect()
     if all(export.deletions for export in producer.exports):
-        _overwrite(producer)  # As an allocator would.
-    require_values(adapter.to_numpy(array), expected, "it reads memory that it has released")
-
-
-def _overwrite(producer: NegotiatingProducer) -> None:
-    raw_memory.write(producer.device, producer.address, counting(start=100).tobytes())
-
-
-def _take_with(adapter: Adapter, producer: NegotiatingProducer, **keywords: Any) -> Any:
-    refusals = (TypeError, NotImplementedError)
-    with optional(f"it does not take {', '.join(keywords)}", *refusals):
-        return _take(adapter, producer, **keywords)
-
-
-def shares(adapter: Adapter, **keywords: Any) -> None:
-    """Aligned, contiguous memory is shared: a later write to it shows in the result."""
-    producer = _offer(adapter)
-    array = _take_with(adapter, producer, **keywords) if keywords else _take(adapter, producer)
-    _overwrite(producer)
-    require_values(adapter.to_numpy(array), counting(start=100), "it copied")
-
-
-def copies(adapter: Adapter) -> None:
-    """copy=True gives memory that a later write to the source does not reach."""
-    producer = _offer(adapter)
-    array = _take_with(adapter, producer, copy=True)
-    require_values(adapter.to_numpy(array), counting())
-    _overwrite(producer)
-    require_values(adapter.to_numpy(array), counting(), "it shared the memory")
+        importing.overwrite(producer)  # As an allocator would.
+    found = exporting.values_in(held) if holder == "export" else arrays.read(adapter, held)
+    require_values(found, expected, "it reads memory that it has released")
 
 
 def _take_readonly(adapter: Adapter) -> tuple[NegotiatingProducer, Any]:
-    may_import(adapter, flags=structs.READ_ONLY)
-    producer = _offer(adapter, flags=structs.READ_ONLY)
-    return producer, _take(adapter, producer)
+    producer = offer(adapter, flags=structs.READ_ONLY)
+    with optional("it refuses it"):
+        return producer, take(adapter, producer)
 
 
 def protects(adapter: Adapter) -> None:
     """A write to the result never reaches memory that is flagged READ_ONLY."""
     guarded, array = _take_readonly(adapter)
-    writable = _offer(adapter)
-    for target in (_take(adapter, writable), array):
-        with suppress(Exception):
+    writable = offer(adapter)
+    for target in (take(adapter, writable), array):
+        with suppress(Blocked), outside("the adapter's fill"):
             adapter.fill(target, 0)
-    require(guarded.read() == counting().tobytes(), "it wrote to read-only memory")
+    unchanged = guarded.read() == counting().tobytes()
+    require(unchanged, "it ignores READ_ONLY", "it wrote to the memory", "values")
     if writable.read() == counting().tobytes():
         raise Skipped("the adapter's fill does not reach even writable memory")
 
@@ -200,8 +241,8 @@ def passes_flag_on(adapter: Adapter) -> None:
     with optional("it does not export it again"):
         capsule = exporting.export(array)
     seen = exporting.checked(capsule)
-    shared = raw_memory.first_address(seen) == producer.address
-    require(seen.flags & structs.READ_ONLY or not shared, "it dropped the READ_ONLY flag")
+    if raw_memory.first_address(seen) == producer.address and not seen.flags & structs.READ_ONLY:
+        raise Failure("it ignores READ_ONLY", "it exports the memory again as writable", "values")
 
 
 _HUGE = 2**62
@@ -215,50 +256,60 @@ _MALFORMED: dict[str, dict[str, Any]] = {
     "dtype-code": {"dtype": (200, 32, 1)},
     "dtype-bits": {"dtype": (2, 0, 1)},
     "dtype-lanes": {"dtype": (2, 32, 0)},
+    "float4-bits": {"dtype": (17, 8, 1)},
+    "float6-bits": {"dtype": (15, 8, 1)},
     "version-major": {"version": (2, 0)},
+    # Another major version has another layout, so the version must be read first.
+    "version-major-layout": {"version": (2, 0), "shape": None, "strides": None},
 }
+_NULL_STRIDES: dict[str, Any] = {"strides": None, "version": (1, 0)}
 
 CASES = [
     case("consumer.capsule.plain", must_import),
     case("consumer.capsule.legacy", may_import, version=None),
+    case("consumer.capsule.legacy-strided", may_import, version=None, **VIEWS["transposed"]),
     case("consumer.capsule.old-signature", old_signature),
+    case("consumer.capsule.older-minor", must_import, version=(1, 0)),
     case("consumer.capsule.newer-minor", must_import, version=(1, 99)),
+    case("consumer.capsule.copied-flag", must_import, flags=structs.IS_COPIED),
     case("consumer.capsule.rename", renames),
     case("consumer.capsule.rename-legacy", renames, version=None),
+    case("consumer.keywords.request", requests),
+    case("consumer.errors.buffer-error", propagates),
+    case("consumer.errors.not-a-producer", not_a_producer),
     case("consumer.deleter.null", must_import, deleter=False),
-    case("consumer.deleter.not-early", keeps_alive, view=False),
-    case("consumer.deleter.not-under-view", keeps_alive, view=True),
-    case("consumer.copy.omitted", shares),
-    case("consumer.copy.false", shares, copy=False),
-    case("consumer.copy.true", copies),
+    case("consumer.deleter.context-null", must_import, manager_ctx=None),
+    case("consumer.deleter.context-opaque", must_import, manager_ctx=16),
+    case("consumer.deleter.not-early", keeps_alive, holder="array"),
+    case("consumer.deleter.not-under-view", keeps_alive, holder="view"),
+    case("consumer.deleter.not-under-export", keeps_alive, holder="export"),
     case("consumer.readonly.values", may_import, flags=structs.READ_ONLY),
     case("consumer.readonly.write", protects),
     case("consumer.readonly.export", passes_flag_on),
     case("consumer.layout.row-major", may_import, shape=(4, 6)),
-    case("consumer.layout.transposed", may_import, shape=(6, 4), strides=(1, 6)),
-    case("consumer.layout.gaps", may_import, shape=(4, 3), strides=(6, 2)),
-    case("consumer.layout.reversed", may_import, strides=(-1,), start=92),
-    case("consumer.layout.zero-strides", may_import, shape=(4, 6), strides=(0, 1)),
+    *(case(f"consumer.layout.{name}", may_import, **view) for name, view in VIEWS.items()),
+    case("consumer.layout.permuted", may_import, shape=(3, 4, 2), strides=(4, 1, 12)),
     case("consumer.layout.unit-axes", may_import, shape=(1, 24, 1), strides=(77, 1, 99)),
-    case("consumer.layout.null-strides", must_import, shape=(4, 6), strides=None, version=(1, 0)),
+    case("consumer.layout.many-axes", may_import, shape=(2, 1, 3, 1, 1, 2, 1, 1, 2)),
+    case("consumer.layout.null-strides", must_import, shape=(4, 6), **_NULL_STRIDES),
     case("consumer.layout.empty", may_import, shape=(0, 6)),
     case("consumer.layout.empty-null-data", must_import, shape=(0, 6), data=None),
+    case("consumer.layout.long-axis", may_import, shape=arrays.LONG_AXIS),
     case("consumer.layout.0-d", may_import, shape=()),
     case("consumer.layout.0-d-null-axes", may_import, ndim=0, shape=None, strides=None),
     case("consumer.offset.in-data", must_import, shape=(20,), start=4),
     case("consumer.offset.byte-offset", must_import, shape=(20,), byte_offset=8),
     case("consumer.offset.0-d", must_import, shape=(), strides=None, byte_offset=8),
-    case(
-        "consumer.offset.null-strides",
-        must_import,
-        shape=(20,),
-        strides=None,
-        byte_offset=8,
-        version=(1, 0),
-    ),
-    *(case(f"consumer.dtype.{name}", dtype, name=name) for name in exporting.DTYPES),
+    case("consumer.offset.null-strides", must_import, shape=(20,), byte_offset=8, **_NULL_STRIDES),
+    case("consumer.offset.far", far_offset),
+    *(case(f"consumer.dtype.{name}", dtype, name=name) for name in arrays.DTYPES),
     case("consumer.dtype.float4-padded", dtype, name="float4_e2m1fn", padded=True),
+    case("consumer.dtype.float32x4", lanes, dtype=(2, 32, 4), shape=(6,)),
+    case("consumer.dtype.uint8x4", lanes, dtype=(1, 8, 4), shape=(4, 6)),
+]
+MALFORMED_CASES = [
     *(case(f"consumer.malformed.{name}", refuses, **fields) for name, fields in _MALFORMED.items()),
     case("consumer.malformed.capsule-name", refuses_capsule, name=b"something_else"),
     case("consumer.malformed.capsule-used", refuses_capsule, name=b"used_dltensor"),
+    case("consumer.malformed.not-a-capsule", refuses_object),
 ]

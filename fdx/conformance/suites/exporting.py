@@ -1,118 +1,59 @@
-"""Making a library's arrays, and looking into what it exports."""
+"""Calling a library's __dlpack__, and looking into what it exports."""
 
 import ctypes
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from fdx.conformance import samples, structs
-from fdx.conformance.adapters import Adapter
-from fdx.conformance.suites import raw_memory
-from fdx.conformance.suites.cases import Skipped, Unsupported, optional, require, same_values
+from fdx.conformance import structs
+from fdx.conformance.suites import raw_memory, steps
+from fdx.conformance.suites.verdicts import Failure, optional, refusal_of
 from fdx.conformance.validate.inspection import Snapshot, inspect_capsule
-from fdx.conformance.validate.validation import validate
-from fdx.core.dtypes import SUBBYTE_NAMES
+from fdx.conformance.validate.validation import summarize, validate
 
-DTYPES = tuple(dict.fromkeys((*samples.DTYPES, *SUBBYTE_NAMES)))
-
-# The shape of an array, and a view of it in terms that most libraries share with NumPy.
-LAYOUTS: dict[str, tuple[tuple[int, ...], Callable[[Any], Any]]] = {
-    "row-major": ((4, 6), lambda x: x),
-    "transposed": ((4, 6), lambda x: x.T),
-    "offset": ((24,), lambda x: x[5:]),
-    "gaps": ((4, 6), lambda x: x[:, 1::2]),
-    "reversed": ((24,), lambda x: x[::-1]),
-    "broadcast": ((1, 6), lambda x: _broadcast(x, (4, 6))),
-    "unit-axes": ((1, 4, 1, 6), lambda x: x),
-    "many-axes": ((2,) * 8, lambda x: x),
-    "empty": ((0, 6), lambda x: x),
-    "0-d": ((), lambda x: x),
-    "conjugated": ((24,), lambda x: x.conj()),
-    "negated": ((24,), lambda x: x.conj().imag),
-}
-_OF_COMPLEX = ("conjugated", "negated")
+# A consumer refuses these, or reads past them. Any other error sends it to the wrong memory.
+_RULES_OF_FORM = {
+    "capsule-type", "capsule-name", "capsule-consumed", "version-major", "flags-unknown",
+    "strides-null", "device-id",
+}  # fmt: skip
+_DeleterWithGil = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
-def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
-    method = getattr(array, "broadcast_to", None)
-    if method is not None:
-        return method(shape)
-    view = np.broadcast_to(array, shape)
-    if not isinstance(view, type(array)):
-        raise TypeError("it has no broadcast_to")
-    return view
-
-
-def counting(shape: tuple[int, ...] = (24,), start: int = 1) -> NDArray[Any]:
-    """Distinct float32 values, in memory of their own."""
-    count = np.prod(shape, dtype=int)
-    return np.arange(start, start + count, dtype=np.float32).reshape(shape).copy()
-
-
-def random_bits(dtype: str) -> NDArray[Any]:
-    values = samples.sample_values(dtype, (24,))
-    if values is None:
-        raise Skipped(f"the installed ml_dtypes has no {dtype}")
-    return values.copy()
-
-
-def make(adapter: Adapter, values: NDArray[Any]) -> Any:
-    assert adapter.from_numpy is not None
-    array = adapter.from_numpy(values)
-    if array is None:
-        raise TypeError(f"it has no {values.dtype} arrays")
-    return array
-
-
-def make_readonly(adapter: Adapter) -> Any:
-    if adapter.readonly is None:
-        raise Skipped("the adapter makes no read-only arrays")
-    values = counting()
-    values.flags.writeable = False
-    return adapter.readonly(values)
-
-
-def make_dtype(adapter: Adapter, dtype: str) -> tuple[Any, NDArray[Any]]:
-    values = random_bits(dtype)
-    with optional("it has no such array"):
-        return _holding(adapter, make(adapter, values.copy()), values)
-
-
-def make_layout(adapter: Adapter, layout: str) -> tuple[Any, NDArray[Any]]:
-    """The library's own view if it can take one, and otherwise its array for NumPy's view."""
-    shape, view = LAYOUTS[layout]
-    base = counting(shape)
-    if layout in _OF_COMPLEX:
-        base = base * np.complex64(1 + 2j)
-    with optional("it has no such array"):
-        try:
-            array = view(make(adapter, base.copy()))
-        except Exception:  # Each library refuses with a different type.
-            array = make(adapter, view(base.copy()))
-        return _holding(adapter, array, view(base))
-
-
-def _holding(adapter: Adapter, array: Any, values: NDArray[Any]) -> tuple[Any, NDArray[Any]]:
-    if not same_values(adapter.to_numpy(array), values):
-        raise Unsupported("it has no such array: it changes the values or their type")
-    return array, values
+def call_dlpack(array: Any, **keywords: Any) -> Any:
+    steps.begin("__dlpack__", *(name for name in keywords if name != "max_version"))
+    return array.__dlpack__(**keywords)
 
 
 def export(array: Any, **keywords: Any) -> Any:
     """The newest capsule on offer. Keywords that the producer does not know are "unsupported"."""
     try:
-        return array.__dlpack__(max_version=structs.VERSION, **keywords)
+        return call_dlpack(array, max_version=structs.VERSION, **keywords)
     except (TypeError, NotImplementedError):
         if not keywords:
-            return array.__dlpack__()
+            return call_dlpack(array)
     return export_with(array, **keywords)
 
 
 def export_with(array: Any, **keywords: Any) -> Any:
     with optional(f"it does not take {', '.join(keywords)}", TypeError, NotImplementedError):
-        return array.__dlpack__(**keywords)
+        return call_dlpack(array, **keywords)
+
+
+def export_as(array: Any, legacy: bool, **keywords: Any) -> Any:
+    """With `legacy`, the capsule that a consumer from before DLPack 1.0 gets."""
+    if not legacy:
+        return export(array, **keywords)
+    with optional("it has dropped the legacy form", BufferError):
+        return export_with(array, **keywords) if keywords else call_dlpack(array)
+
+
+def require_refusal(array: Any, kind: type[Exception], **keywords: Any) -> None:
+    refusal = refusal_of(lambda: call_dlpack(array, **keywords))
+    if refusal is None:
+        raise Failure(f"it accepted the keywords {keywords}")
+    if not isinstance(refusal, kind):
+        raise Failure(f"it refuses with something other than {kind.__name__}", summarize(refusal))
 
 
 def checked(capsule: Any) -> Snapshot:
@@ -120,7 +61,12 @@ def checked(capsule: Any) -> Snapshot:
     errors = validate(capsule).errors
     if errors:
         structs.keep_forever(capsule)
-    require(not errors, "; ".join(f"[{e.rule}] {e.field} is {e.value}" for e in errors))
+        rules = [error.rule for error in errors]
+        raise Failure(
+            f"the tensor is invalid [{', '.join(rules)}]",
+            "; ".join(f"{error.field} is {error.value}" for error in errors),
+            "form" if _RULES_OF_FORM.issuperset(rules) else "values",
+        )
     return inspect_capsule(capsule)
 
 
@@ -132,9 +78,22 @@ def address_in(capsule: Any) -> int:
     return raw_memory.first_address(checked(capsule))
 
 
+def managed_address(capsule: Any) -> int:
+    checked(capsule)
+    return ctypes.addressof(structs.managed_in(capsule))
+
+
 def consume(capsule: Any) -> int:
     """Rename a capsule as a consumer does, and return the address of its managed tensor."""
-    legacy = checked(capsule).version is None
-    address = ctypes.addressof(structs.managed_in(capsule))
+    address, legacy = managed_address(capsule), checked(capsule).version is None
     structs.rename_capsule(capsule, b"used_dltensor" if legacy else b"used_dltensor_versioned")
     return address
+
+
+def call_deleter(deleter: int | None, managed: int, gil: bool = True) -> None:
+    steps.begin("the deleter" if gil else "the deleter, without the GIL")
+    if deleter and gil:
+        _DeleterWithGil(deleter)(managed)
+    elif deleter:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(structs.Deleter(deleter), managed).result()

@@ -3,48 +3,65 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fdx.conformance import structs
 from fdx.conformance.adapters import Adapter
-from fdx.conformance.suites import exporting, raw_memory
-from fdx.conformance.suites.cases import (
+from fdx.conformance.suites import arrays, exporting
+from fdx.conformance.suites.arrays import LAYOUTS, counting, make
+from fdx.conformance.suites.cases import case
+from fdx.conformance.suites.exporting import (
+    address_in,
+    call_dlpack,
+    checked,
+    export,
+    export_as,
+    export_with,
+    require_refusal,
+    values_in,
+)
+from fdx.conformance.suites.steps import Blocked, outside
+from fdx.conformance.suites.verdicts import (
+    WRONG_VALUES,
     Failure,
     Skipped,
     Unsupported,
-    case,
     optional,
+    refusal_of,
     require,
     require_device,
     require_values,
-    same_values,
 )
-from fdx.conformance.suites.exporting import (
-    address_in,
-    checked,
-    counting,
-    export,
-    export_with,
-    make,
-    values_in,
-)
-from fdx.conformance.validate.validation import summarize, validate
+from fdx.conformance.validate.validation import summarize
 
-_CPU, _OPENCL = (1, 0), (4, 0)
+_NOT_NUMBERS = {"text": "U2", "dates": "datetime64[s]", "records": "i4,f4"}
 
 
 def plain(adapter: Adapter) -> None:
     """A float32 vector is exported as a valid capsule with the right values."""
-    array = make(adapter, counting())
-    require_values(adapter.to_numpy(array), counting(), "the adapter changes the values")
-    require_values(values_in(export(array)), counting())
+    require_values(values_in(export(make(adapter, counting()))), counting())
 
 
-def legacy(adapter: Adapter, **keywords: Any) -> None:
+def independent(adapter: Adapter) -> None:
+    """Each call gives a tensor of its own, which later calls leave as it is."""
+    array, other = make(adapter, counting()), make(adapter, counting((5,), start=100))
+    capsules = [export(array), export(array), export(other)]
+    tensors = {exporting.managed_address(capsule) for capsule in capsules}
+    require(len(tensors) == len(capsules), "two exports are one managed tensor", harm="values")
+    require_values(values_in(capsules[0]), counting(), "a later export changes an earlier one")
+
+
+def legacy(adapter: Adapter, layout: str | None = None, **keywords: Any) -> None:
     """A consumer from before DLPack 1.0 gets a capsule named "dltensor", or a BufferError."""
-    array = make(adapter, counting())
-    with optional("it has dropped the legacy form", BufferError):
-        capsule = export_with(array, **keywords) if keywords else array.__dlpack__()
-    require(checked(capsule).version is None, "it gave a versioned capsule")
-    require_values(values_in(capsule), counting())
+    array, values, cause = make(adapter, counting()), counting(), WRONG_VALUES
+    if layout is not None:
+        (array, values), cause = arrays.make_layout(adapter, layout), LAYOUTS[layout].cause
+        with optional("it refuses to export it"):
+            export(array)
+    capsule = export_as(array, True, **keywords)
+    require(checked(capsule).version is None, "it gave a versioned capsule to an older consumer")
+    require_values(values_in(capsule), values, cause)
 
 
 def versioned(adapter: Adapter, max_version: tuple[int, int]) -> None:
@@ -63,162 +80,123 @@ def defaults(adapter: Adapter) -> None:
 
 def unknown_keyword(adapter: Adapter) -> None:
     """An unknown keyword is a TypeError, which is how consumers learn to fall back."""
-    array = make(adapter, counting())
-    _require_refusal(array, TypeError, from_the_future=True)
+    require_refusal(make(adapter, counting()), TypeError, from_the_future=True)
 
 
 def stream_on_cpu(adapter: Adapter) -> None:
     """A CPU array refuses to order a stream."""
     require_device(adapter, "cpu")
     values = counting()
-    for start in range(16):  # Every alignment, since a library may adopt only some memory.
-        _require_refusal(make(adapter, values[start:]), Exception, stream=1)
+    # Every alignment, since a library may adopt only some memory.
+    for array in [make(adapter, values[start:]) for start in range(16)]:
+        require_refusal(array, Exception, stream=1)
 
 
-def own_device(adapter: Adapter) -> None:
-    """dl_device may name the array's own device, and then nothing is copied."""
-    array = make(adapter, counting())
-    capsule, other = export(array, dl_device=adapter.dl_device), export(array)
-    require(address_in(capsule) == address_in(other), "it copied")
-
-
-def foreign_device(adapter: Adapter) -> None:
-    """A dl_device that the producer cannot serve is a BufferError."""
-    array = make(adapter, counting())
-    with suppress(BufferError):
-        found = validate(export(array, dl_device=_OPENCL)).device
-        require(found == _OPENCL, f"asked for device {_OPENCL}, it exported on {found}")
-
-
-def to_host(adapter: Adapter) -> None:
-    """dl_device=CPU gives a host copy of a GPU array, and with copy=False a BufferError."""
-    require_device(adapter, "cuda")
-    array = make(adapter, counting())
-    with optional("it does not copy to the host", BufferError):
-        capsule = export(array, dl_device=_CPU, copy=True)
-    require(checked(capsule).device == _CPU, "the capsule is not on the CPU")
-    require_values(values_in(capsule), counting())
-    _require_refusal(array, BufferError, max_version=structs.VERSION, dl_device=_CPU, copy=False)
-
-
-def device_agrees(adapter: Adapter) -> None:
-    """__dlpack_device__ names the device that is in the struct."""
-    array = make(adapter, counting())
-    report = validate(array)
-    faults = [str(found) for found in report.errors if found.rule.startswith("device-")]
-    require(not faults, "; ".join(faults))
-    require(report.device == adapter.dl_device, f"the struct names device {report.device}")
-
-
-def shares(adapter: Adapter, **keywords: Any) -> None:
-    """The export is the array's own memory: a write through it shows in the array."""
-    array = make(adapter, counting())
-    capsule, other = export(array, **keywords), export(array, **keywords)
-    seen = checked(capsule)
-    require(address_in(capsule) == address_in(other), "each export is a new copy")
-    require(not seen.flags & structs.IS_COPIED, "IS_COPIED is set on shared memory")
-    if not seen.flags & structs.READ_ONLY:
-        raw_memory.write(seen.device, address_in(capsule), counting(start=100).tobytes())
-        require_values(adapter.to_numpy(array), counting(start=100), "the write was lost")
-
-
-def copies(adapter: Adapter, layout: str) -> None:
-    """copy=True gives the same values in other memory."""
-    array, values = exporting.make_layout(adapter, layout)
-    with optional("it does not copy", BufferError):
-        capsule = export(array, copy=True)
-    require_values(values_in(capsule), values)
-    seen = checked(capsule)
-    assert seen.span is not None
-    if seen.flags & structs.READ_ONLY:
-        original = export(array)
-        require(address_in(capsule) != address_in(original), "it shared the memory")
-    else:
-        raw_memory.write(seen.device, seen.span[0], bytes(seen.span[1] - seen.span[0]))
-        require(same_values(adapter.to_numpy(array), values), "it shared the memory")
-
-
-def copy_is_flagged(adapter: Adapter) -> None:
-    """A copy carries IS_COPIED."""
-    with optional("it does not copy", BufferError):
-        capsule = export(make(adapter, counting()), copy=True)
-    seen = checked(capsule)
-    if seen.version is None:
-        raise Unsupported("a legacy capsule has no flags")
-    require(seen.flags & structs.IS_COPIED, f"the flags are {seen.flags:#x}, without IS_COPIED")
+def writable(adapter: Adapter) -> None:
+    """An ordinary array is exported without READ_ONLY."""
+    capsule = export(make(adapter, counting()))
+    if checked(capsule).flags & structs.READ_ONLY:
+        raise Unsupported("it exports its ordinary arrays as read-only")
 
 
 def readonly(adapter: Adapter, legacy: bool) -> None:
     """A read-only array is flagged, copied or refused, and never exported as writable."""
-    array = exporting.make_readonly(adapter)
+    array = arrays.make_readonly(adapter)
     with suppress(BufferError):
-        capsule, other = (array.__dlpack__() if legacy else export(array) for _ in range(2))
+        capsule, other = (call_dlpack(array) if legacy else export(array) for _ in range(2))
         seen = checked(capsule)
         if seen.version is None and not legacy:
             raise Unsupported("a legacy capsule has no flags")
         safe = seen.flags & structs.READ_ONLY or address_in(capsule) != address_in(other)
-        require(safe, "it shares read-only memory, and nothing in the capsule says so")
+        require(safe, "it shares read-only memory, and the capsule does not say so", harm="values")
         require_values(values_in(capsule), counting())
 
 
 def dtype(adapter: Adapter, name: str) -> None:
     """The export has the array's dtype and every bit of its values."""
-    _require_export(*exporting.make_dtype(adapter, name))
+    _require_export(*arrays.make_dtype(adapter, name), f"{WRONG_VALUES} for some dtypes")
 
 
 def layout(adapter: Adapter, name: str) -> None:
     """The export of a view describes the values that the library itself reads in it."""
-    _require_export(*exporting.make_layout(adapter, name))
+    _require_export(*arrays.make_layout(adapter, name), LAYOUTS[name].cause)
 
 
-def _require_export(array: Any, values: Any) -> None:
+def _require_export(array: Any, values: NDArray[Any], cause: str) -> None:
     with optional("it refuses to export it"):
         capsule = export(array)
-    require_values(values_in(capsule), values)
+    require_values(values_in(capsule), values, cause)
+
+
+def not_numbers(adapter: Adapter, dtype: str) -> None:
+    """An array of a type for which DLPack has no code is an exception."""
+    values = np.ones(24, dtype)
+    with suppress(Blocked):
+        array = make(adapter, values)
+        if arrays.read(adapter, array).dtype.kind in "OSUTMV":
+            refusal = refusal_of(lambda: export(array))
+            require(refusal is not None, "it exports what are not numbers", dtype, "values")
+            return
+    raise Skipped(f"it has no arrays of {values.dtype}")
+
+
+def special(adapter: Adapter) -> None:
+    """An array whose bytes are not simply its values is refused, or exported by its values."""
+    if adapter.special_arrays is None:
+        raise Skipped("the adapter has no special_arrays")
+    with outside("the adapter's special_arrays"):
+        examples = [(name, *pair) for name, pair in adapter.special_arrays().items()]
+    faults = []
+    for name, array, values in examples:
+        try:
+            with optional("refused"):
+                capsule = export(array)
+            require(values is not None, "DLPack cannot describe it")
+            require_values(values_in(capsule), np.asarray(values))
+        except Unsupported:
+            continue
+        except Failure as fault:
+            faults.append(f"{name} ({fault})")
+    require(not faults, "it exports bytes that are not the values", "; ".join(faults), "values")
 
 
 def refusals(adapter: Adapter) -> None:
     """A dtype or a layout that cannot be exported is a BufferError."""
-    arrays = [(exporting.make_dtype, name) for name in exporting.DTYPES]
-    for build, name in arrays + [(exporting.make_layout, name) for name in exporting.LAYOUTS]:
+    made = {}
+    for build, names in ((arrays.make_dtype, arrays.DTYPES), (arrays.make_layout, tuple(LAYOUTS))):
+        for name in names:
+            with suppress(Unsupported, Skipped):
+                made[name] = build(adapter, name)[0]
+    for name, array in made.items():
         try:
-            export(build(adapter, name)[0])
-        except (Unsupported, Skipped, BufferError):
+            export(array)
+        except BufferError:
             continue
         except Exception as error:
-            raise Failure(f"for {name} it raised {summarize(error)}") from error
-
-
-def _require_refusal(array: Any, kind: type[Exception], **keywords: Any) -> None:
-    try:
-        array.__dlpack__(**keywords)
-    except kind:
-        return
-    raise Failure(f"it accepted the keywords {keywords}")
+            cause = "it refuses with something other than BufferError"
+            raise Failure(cause, f"for {name}, {summarize(error)}") from error
 
 
 CASES = [
     case("producer.capsule.plain", plain),
+    case("producer.capsule.independent", independent),
     case("producer.version.omitted", legacy),
+    case("producer.version.none", legacy, max_version=None),
     case("producer.version.0.8", legacy, max_version=(0, 8)),
+    case("producer.version.legacy-offset", legacy, layout="offset"),
+    case("producer.version.legacy-gaps", legacy, layout="gaps"),
     case("producer.version.1.0", versioned, max_version=(1, 0)),
     case("producer.version.1.3", versioned, max_version=(1, 3)),
     case("producer.version.2.0", versioned, max_version=(2, 0)),
     case("producer.keywords.defaults", defaults),
     case("producer.keywords.unknown", unknown_keyword),
     case("producer.keywords.stream-on-cpu", stream_on_cpu),
-    case("producer.device.agrees", device_agrees),
-    case("producer.device.own", own_device),
-    case("producer.device.foreign", foreign_device),
-    case("producer.device.to-host", to_host),
-    case("producer.copy.omitted", shares),
-    case("producer.copy.false", shares, copy=False),
-    case("producer.copy.true", copies, layout="row-major"),
-    case("producer.copy.true-gaps", copies, layout="gaps"),
-    case("producer.flags.copied", copy_is_flagged),
+    case("producer.flags.writable", writable),
     case("producer.flags.readonly", readonly, legacy=False),
     case("producer.flags.readonly-legacy", readonly, legacy=True),
-    *(case(f"producer.dtype.{name}", dtype, name=name) for name in exporting.DTYPES),
-    *(case(f"producer.layout.{name}", layout, name=name) for name in exporting.LAYOUTS),
+    *(case(f"producer.dtype.{name}", dtype, name=name) for name in arrays.DTYPES),
+    *(case(f"producer.dtype.{name}", not_numbers, dtype=to) for name, to in _NOT_NUMBERS.items()),
+    *(case(f"producer.layout.{name}", layout, name=name) for name in LAYOUTS),
+    case("producer.layout.special", special),
     case("producer.errors.buffer-error", refusals),
 ]

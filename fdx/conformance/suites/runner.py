@@ -3,19 +3,24 @@
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import IO, Any
 
 from fdx.conformance.adapters import AdapterError, NoGpuError
-from fdx.conformance.reports.results import Expectations, Result, Run
+from fdx.conformance.reports.expectations import Expectations
+from fdx.conformance.reports.results import Result, Run
 from fdx.conformance.suites import suite
-from fdx.conformance.suites.cases import Case, Status
+from fdx.conformance.suites.cases import Case
+from fdx.conformance.suites.steps import SETTING_UP, Step
+from fdx.conformance.suites.verdicts import Verdict
 
 TIMEOUT = 20.0
 _LOAD_SECONDS = 300.0
@@ -24,6 +29,8 @@ _START = (
     "from fdx.conformance.suites.worker import main; main(sys.argv.pop())"
 )
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+# An uncaught exception, or a fatal line of glog or Abseil.
+_CPP_MESSAGE = re.compile(r"^(?:\s*what\(\):|F\d{4} [^\]\n]*\])(.+)", re.MULTILINE)
 _ENVIRONMENT = {
     "PYTHONMALLOC": "debug",  # Freeing without the GIL aborts, where it would corrupt by chance.
     "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads would rule out a fork.
@@ -39,10 +46,28 @@ def check(
     timeout: float = TIMEOUT,
     progress: Callable[[Run, int], object] | None = None,
 ) -> Run:
-    """Run the suites on an adapter, named as for load_adapter.
+    """Run the conformance cases on a library, in a process of its own.
 
-    `cases` are patterns, `expected` is a file of expected failures, and `timeout` is in seconds
-    for each case. `progress` gets the run so far and the number of cases.
+    Args:
+        target: The adapter, named as for `load_adapter`.
+        cases: Patterns, which may have wildcards. Only the cases whose id contains one are run.
+        expected: A file that lists the failures which do not count.
+        timeout: The seconds after which a case counts as hung.
+        progress: Called after each case, with the run so far and the number of cases.
+
+    Returns:
+        The result of each case. A crash or a hang of the library is one failed case.
+
+    Raises:
+        AdapterError: The adapter does not load, a pattern matches no case, the timeout is not
+            positive, or the file of expected failures has a bad line.
+        OSError: The file of expected failures cannot be read.
+
+    Examples:
+        >>> from fdx.conformance import check
+        >>> run = check("numpy", cases="capsule.plain")
+        >>> [(result.case, result.outcome) for result in run.results]
+        [('producer.capsule.plain', 'pass'), ('consumer.capsule.plain', 'pass')]
     """
     selected, expectations = suite.select(cases), Expectations(expected)
     with closing(Worker(target, timeout)) as worker:
@@ -56,7 +81,7 @@ def check(
 
 
 class Worker:
-    """A process for one library. A failure may have corrupted it, so each one gets it replaced."""
+    """A process for one library. It is replaced after a failure that may have corrupted it."""
 
     def __init__(self, target: str, timeout: float = TIMEOUT) -> None:
         if not 0 < timeout <= threading.TIMEOUT_MAX:
@@ -89,13 +114,19 @@ class Worker:
         self._log.truncate()
         with suppress(BrokenPipeError):  # Then its exit is the next message.
             self._process.stdin.write(f"{case.id}\n".encode())
-        answer = self._receive(self.timeout)
-        status: Status = answer.get("status", "fail")
-        detail = answer["detail"] if "status" in answer else self._ending(answer, self.timeout)
-        if status == "fail":
+        step, deadline = SETTING_UP, time.monotonic() + self.timeout
+        while "reached" in (answer := self._receive(max(deadline - time.monotonic(), 0))):
+            step = Step(*answer["reached"])
+        if "verdict" in answer:
+            verdict = Verdict(*answer["verdict"])
+        else:
+            verdict = Verdict.of_fault(step, "crash", self._ending(answer, self.timeout))
+        if "verdict" not in answer or verdict.harm not in (None, "leak", "form"):
             self._retire(answer)
-        script = case.script(self.target) if status == "fail" else ""
-        return Result(case.id, status, detail, expectations.covers(self.name, case.id), script)
+        status, detail, step_name, harm, cause = verdict
+        script = case.script(self.target) if cause else ""
+        listed = expectations.covers(self.name, case.id)
+        return Result(case.id, status, detail, listed, script, step_name, harm, cause)
 
     def close(self) -> None:
         if self._process is None:
@@ -151,7 +182,8 @@ class Worker:
         status = message["exit"]
         names = {-number: number.name for number in signal.Signals}
         ending = f"crashed with {names[status]}" if status in names else f"exited with {status}"
-        return ending + _last_words(self._log)
+        # Any other signal comes without warning, so what was printed says nothing of its cause.
+        return ending + (_last_words(self._log) if status >= 0 or status == -signal.SIGABRT else "")
 
 
 def _relay(process: subprocess.Popen[bytes], messages: queue.SimpleQueue[dict[str, Any]]) -> None:
@@ -171,6 +203,6 @@ def _last_words(log: IO[bytes]) -> str:
     before, fatal, after = log.read().decode(errors="replace").partition("Fatal Python error: ")
     lines = [line.strip() for line in before.splitlines() if line.strip()]
     cause = after.partition("\n")[0]
-    telling = [line for line in lines if line.startswith("what():")]
+    telling = _CPP_MESSAGE.findall(before)
     telling += [cause] * (":" in cause) + lines[-1:] * (not fatal or cause == "Aborted")
-    return f": {telling[0].removeprefix('what():').strip()[:300]}" if telling else ""
+    return f": {telling[0].strip()[:300]}" if telling else ""

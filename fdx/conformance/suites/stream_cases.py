@@ -5,24 +5,30 @@ from typing import Any
 
 from fdx.conformance.adapters import Adapter
 from fdx.conformance.suites import gpu, table_cases
-from fdx.conformance.suites.cases import (
+from fdx.conformance.suites.arrays import counting, make, read
+from fdx.conformance.suites.cases import case
+from fdx.conformance.suites.device_cases import host_copy
+from fdx.conformance.suites.exporting import address_in, export, values_in
+from fdx.conformance.suites.importing import offer, take
+from fdx.conformance.suites.steps import outside
+from fdx.conformance.suites.verdicts import (
     Skipped,
-    case,
     optional,
     require,
     require_device,
     require_values,
 )
-from fdx.conformance.suites.exporting import address_in, counting, export, make, values_in
 from fdx.conformance.synthetic import NegotiatingProducer
 
+_EARLY = "the consumer's stream read the old values"
 _UNORDERED, _PER_THREAD_STREAM = -1, 2
 
 
 def _on_stream(adapter: Adapter, stream: int) -> AbstractContextManager[Any]:
     if adapter.use_stream is None:
         raise Skipped("the adapter has no use_stream")
-    return adapter.use_stream(stream)
+    with outside("the adapter's use_stream"):
+        return adapter.use_stream(stream)
 
 
 def unordered(adapter: Adapter) -> None:
@@ -51,8 +57,30 @@ def producer_orders(adapter: Adapter, stream: int | str | None) -> None:
         address = address_in(first)
         write.queue(address)
         capsule = export(array, **keywords)
-        require(write.is_seen(address, reader), "the consumer's stream read the old values")
+        require(write.is_seen(address, reader), _EARLY, harm="values")
     del capsule
+
+
+def copy_orders(adapter: Adapter, to_host: bool) -> None:
+    """A copy holds the pending write: on the consumer's stream, or on the host when it returns."""
+    require_device(adapter, "cuda")
+    write, reader = gpu.LateWrite(counting(start=100)), gpu.new_stream()
+
+    def copy(array: Any) -> Any:
+        return host_copy(array) if to_host else export(array, stream=reader, copy=True)
+
+    with _on_stream(adapter, write.stream):
+        array = make(adapter, counting())
+        shared = export(array)
+        with optional("it does not copy"):
+            warm_up = copy(array)
+        write.queue(address_in(shared))
+        capsule = copy(array)
+        if to_host:
+            require_values(values_in(capsule), counting(start=100), "the host read the old values")
+        else:
+            require(write.is_seen(address_in(capsule), reader), _EARLY, harm="values")
+    del warm_up
 
 
 def table_orders(adapter: Adapter) -> None:
@@ -67,7 +95,7 @@ def table_orders(adapter: Adapter) -> None:
         write.queue(address)
         table_cases.export_managed(table, array)
         seen = write.is_seen(address, reader or gpu.LEGACY_STREAM)
-        require(seen, f"stream {reader:#x} read the old values")
+        require(seen, "the work stream read the old values", f"{reader:#x}", "values")
 
 
 class _BusyProducer(NegotiatingProducer):
@@ -86,16 +114,14 @@ class _BusyProducer(NegotiatingProducer):
 def consumer_orders(adapter: Adapter, own_stream: bool) -> None:
     """The consumer names the stream on which it will read, and never names stream 0."""
     require_device(adapter, "cuda")
-    assert adapter.from_dlpack is not None
     producer = _BusyProducer(counting(), device=adapter.dl_device)
     producer.write = gpu.LateWrite(counting(start=100))
     with _on_stream(adapter, gpu.new_stream()) if own_stream else nullcontext():
-        warm_up = NegotiatingProducer(counting(), device=adapter.dl_device)
-        adapter.to_numpy(adapter.from_dlpack(warm_up))
-        found = adapter.to_numpy(adapter.from_dlpack(producer))
+        read(adapter, take(adapter, offer(adapter)))  # A first call may wait for the whole GPU.
+        found = read(adapter, take(adapter, producer))
     streams = [request.get("stream") for request in producer.requests]
     require(0 not in streams, "it passed stream=0, which the standard forbids on CUDA")
-    require_values(found, counting(start=100), f"it passed the streams {streams}, and read early")
+    require_values(found, counting(start=100), f"it read early, having passed {streams}")
 
 
 PRODUCER_CASES = [
@@ -105,6 +131,8 @@ PRODUCER_CASES = [
     case("producer.stream.per-thread", producer_orders, stream=_PER_THREAD_STREAM),
     case("producer.stream.handle", producer_orders, stream="new"),
     case("producer.stream.unordered", unordered),
+    case("producer.stream.copy", copy_orders, to_host=False),
+    case("producer.stream.to-host", copy_orders, to_host=True),
     case("producer.stream.table", table_orders),
 ]
 CONSUMER_CASES = [

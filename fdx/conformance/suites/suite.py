@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from fdx.conformance.adapters import AdapterError
 from fdx.conformance.suites import (
     consumer_cases,
+    copy_cases,
+    device_cases,
     producer_cases,
     release_cases,
     stream_cases,
@@ -17,11 +19,16 @@ CASES = {
     case.id: case
     for case in (
         *producer_cases.CASES,
+        *copy_cases.PRODUCER_CASES,
+        *device_cases.PRODUCER_CASES,
         *release_cases.CASES,
         *table_cases.CASES,
         *stream_cases.PRODUCER_CASES,
         *consumer_cases.CASES,
+        *copy_cases.CONSUMER_CASES,
+        *device_cases.CONSUMER_CASES,
         *stream_cases.CONSUMER_CASES,
+        *consumer_cases.MALFORMED_CASES,
     )
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from fdx.conformance.adapters import AdapterError, NoGpuError
-from fdx.conformance.reports.results import Expectations
+from fdx.conformance.reports.expectations import Expectations
 from fdx.conformance.suites import suite
 from fdx.conformance.suites.cases import Case
 from fdx.conformance.suites.runner import TIMEOUT, Worker
@@ -19,9 +19,27 @@ def pytest_suite(
     expected: str | os.PathLike[str] | None = None,
     timeout: float = TIMEOUT,
 ) -> Callable[..., None]:
-    """A test with one parameter for each case. Assign it to a name that starts with test_.
+    """Make a pytest function with one parameter for each conformance case.
 
-    The arguments are those of `check`. "Unsupported" is a skip, and an expected failure an xfail.
+    An unsupported case is a skip, and an expected failure is an xfail. A blocked case fails with
+    a message that says that the fault is not DLPack's.
+
+    Args:
+        target: The adapter, named as for `load_adapter`. It loads when the first case runs.
+        cases: Patterns, which may have wildcards. Only the cases whose id contains one are run.
+        expected: A file that lists the failures which do not count.
+        timeout: The seconds after which a case counts as hung.
+
+    Returns:
+        The test. Assign it to a name that starts with `test_`.
+
+    Raises:
+        AdapterError: A pattern matches no case, the timeout is not positive, or the file of
+            expected failures has a bad line.
+
+    Examples:
+        >>> from fdx.conformance import pytest_suite
+        >>> test_dlpack = pytest_suite("numpy", cases="producer")
     """
     pytest = import_module("pytest")
     selected, expectations = suite.select(cases), Expectations(expected)
@@ -41,6 +59,8 @@ def pytest_suite(
         result = worker.run(case, expectations)
         if result.outcome == "fail":
             pytest.fail(f"{result.detail}\n\n{result.script}", pytrace=False)
+        if result.outcome == "blocked":
+            pytest.fail(f"not a DLPack fault: {result.detail}\n\n{result.script}", pytrace=False)
         if result.outcome == "expected":
             pytest.xfail(result.detail)
         if result.outcome != "pass":

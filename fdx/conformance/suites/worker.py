@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TextIO
 
 from fdx.conformance.adapters import Adapter, AdapterError, NoGpuError
 from fdx.conformance.loading import load_adapter
+from fdx.conformance.suites import steps
 from fdx.conformance.suites.suite import CASES
 from fdx.conformance.validate.validation import summarize
 from fdx.cuda import bindings
@@ -55,10 +56,9 @@ def _can_fork() -> bool:
 def _serve(adapter: Adapter, requests: TextIO, answers: TextIO) -> None:
     no_gpu = adapter.device == "cuda" and not bindings.driver_installed()
     _say(answers, pid=os.getpid(), name=adapter.name, version=str(adapter.version), no_gpu=no_gpu)
+    steps.listeners.append(lambda step: _say(answers, reached=step))
     for line in requests:
-        status, detail = CASES[line.strip()].run(adapter)
-        gc.collect()  # A crash on release belongs to this case, not to the next.
-        _say(answers, status=status, detail=detail)
+        _say(answers, verdict=CASES[line.strip()].run(adapter))
 
 
 def _say(answers: TextIO, **message: Any) -> None:

@@ -48,7 +48,22 @@ WARNINGS = {
 
 
 class Finding(NamedTuple):
-    """An error breaks the standard. A warning is legal, but a named consumer mishandles it."""
+    """One thing that `validate` found.
+
+    Attributes:
+        rule: The rule's name, such as "data-null".
+        severity: An "error" breaks the standard. A "warning" is legal, but a named consumer
+            mishandles it.
+        field: What was looked at.
+        value: What was found there.
+        remedy: What to change.
+
+    Examples:
+        >>> import fdx
+        >>> (found,) = fdx.validate("text").findings
+        >>> found.rule, found.severity, found.value
+        ('not-a-producer', 'error', 'str')
+    """
 
     rule: str
     severity: Severity

@@ -7,7 +7,8 @@ from libc.string cimport memcpy
 
 from fdx.abi.context cimport FDXContext
 from fdx.abi.dlpack cimport (
-    DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
+    DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLManagedTensor, DLManagedTensorVersioned,
+    DLPackVersion, DLTensor,
 )
 from fdx.core.accessible cimport fdx_accessible, readable
 from fdx.core.capsules cimport open_capsule
@@ -51,7 +52,14 @@ def inspect_capsule(capsule):
     cdef void* pointer = find_managed(seen, capsule, &legacy)
     if pointer == NULL:
         return seen
+    # Of another major version, only the fields up to the deleter are known to exist.
     cdef size_t size = sizeof(DLManagedTensor) if legacy else sizeof(DLManagedTensorVersioned)
+    if not legacy and readable(pointer, sizeof(DLPackVersion)):
+        memcpy(&managed, pointer, sizeof(DLPackVersion))
+        seen.version = (managed.versioned.version.major, managed.versioned.version.minor)
+        if managed.versioned.version.major != DLPACK_MAJOR_VERSION:
+            seen.faults.append(("version-major", "version", seen.version))
+            size = <char*>&managed.versioned.flags - <char*>&managed
     if not readable(pointer, size):
         seen.faults.append(("struct-wild", "the capsule's pointer", hex(<uintptr_t>pointer)))
         return seen
@@ -60,10 +68,7 @@ def inspect_capsule(capsule):
     if legacy:
         inspect_tensor(seen, &managed.legacy.dl_tensor, 0)
         return seen
-
-    seen.version = (managed.versioned.version.major, managed.versioned.version.minor)
     if managed.versioned.version.major != DLPACK_MAJOR_VERSION:
-        seen.faults.append(("version-major", "version", seen.version))
         return seen
     seen.flags = managed.versioned.flags
     cdef uint32_t traits = seen.flags & (READ_ONLY | COPIED | PADDED)

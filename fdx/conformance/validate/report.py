@@ -11,24 +11,44 @@ from fdx.core.device import Device
 
 @dataclass(repr=False)
 class Report:
-    """The findings about one tensor. A field is None where the tensor could not be read."""
+    """What `validate` found in one tensor. It prints as text, and in a notebook as a table.
+
+    The fields of the tensor are None where it could not be read.
+
+    Attributes:
+        findings: The errors, and then the warnings.
+        unchecked: What could not be checked here, and why.
+        version: The major and minor version, or None for a legacy capsule.
+        shape: The extents.
+        strides: The strides, in elements, or None if they are NULL.
+        dtype: The name of the element type.
+        device: The device type and id.
+        flags: The bits of the versioned struct.
+        deleter_library: The path of the shared library that holds the deleter.
+        deleter_is_fdx: Whether the deleter is fdx's.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fdx
+        >>> report = fdx.validate(np.zeros((2, 3), np.float32))
+        >>> report.ok, report.dtype, report.shape
+        (True, 'float32', (2, 3))
+    """
 
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """What could not be checked here, and why."""
     version: tuple[int, int] | None = None
-    """None also for a legacy capsule."""
     shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None
     dtype: str | None = None
     device: tuple[int, int] | None = None
     flags: int = 0
     deleter_library: str | None = None
-    """The path of the shared library that holds the deleter."""
     deleter_is_fdx: bool = False
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that break the standard."""
         return [found for found in self.findings if found.severity == "error"]
 
     @property
@@ -40,10 +60,12 @@ class Report:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """The attributes and `ok`, as plain data."""
         findings = [found._asdict() for found in self.findings]
         return {"ok": self.ok, **asdict(self), "findings": findings}
 
     def to_json(self) -> str:
+        """The result of `to_dict`, as JSON."""
         return json.dumps(self.to_dict(), indent=2)
 
     def __repr__(self) -> str:

@@ -23,7 +23,24 @@ _ON_HOST = (DeviceType.CPU, DeviceType.CUDA_HOST, DeviceType.ROCM_HOST, DeviceTy
 
 
 def validate(x: Any, /) -> Report:
-    """Check a DLPack capsule, or a fresh export of a producer. Nothing is consumed or changed."""
+    """Report everything that is wrong with a DLPack tensor, without trusting any pointer in it.
+
+    Nothing is consumed or changed. A bad tensor gives findings, not an exception or a crash.
+
+    Args:
+        x: A DLPack capsule, or an object with `__dlpack__`, of which a fresh export is checked.
+
+    Returns:
+        The findings, with errors first. The report is true if there is no error.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fdx
+        >>> fdx.validate(np.arange(4.0)).ok
+        True
+        >>> [found.rule for found in fdx.validate([1, 2]).errors]
+        ['not-a-producer']
+    """
     if type(x) is _Capsule:
         return _check_capsule(x)
     try:
