@@ -333,7 +333,7 @@ class TensorFlow(Library):
             return self.module.constant(values)
 
     def from_host(self, values: NDArray[Any]) -> Any:
-        if values.dtype.name not in (*NUMPY_NAMES, "bfloat16"):  # Its export would abort.
+        if values.dtype.name not in (*NUMPY_NAMES, "bfloat16"):
             raise UnsupportedDTypeError(f"TensorFlow cannot export {values.dtype.name}")
         return super().from_host(values)
 

@@ -156,7 +156,12 @@ field("dtype.code", "ignores", always(2), **both("dtype.int32", TYPE))
 field("dtype.code", "makes-signed", always(0), **both("dtype.float8_e5m2", TYPE))
 field("dtype.code", "makes-unsigned", always(1), **both("dtype.bfloat16", TYPE))
 field("dtype.bits", "caps", lambda _, old: min(old, 32), **both("dtype.int64", TYPE))
-field("dtype.bits", "ignores", always(4), consumer=("malformed.float4-bits", ACCEPTS))
+field(
+    "dtype.bits",
+    "assumes",
+    lambda tensor, old: 4 if tensor.dtype.code == 17 else old,
+    consumer=("malformed.float4-bits", ACCEPTS),
+)
 field("dtype.lanes", "ignores", always(1), consumer=("dtype.float32x4", "misreads dtype.lanes"))
 field("dtype.lanes", "corrupts", always(0), producer=("capsule.plain", "dtype-unknown"))
 field("shape", "reverses", lambda _, old: old[::-1], **both("layout.empty", SHAPE))
@@ -199,6 +204,15 @@ keyword(
     "under copy=False",
     lambda values, old: old if values.flags.writeable else True,
 )
+
+
+def refuse_false(_, copy):
+    if copy is False:
+        raise BufferError("copy=False is not implemented")
+    return copy
+
+
+keyword("copy", "refuses", "copy.false", "shares by default", refuse_false)
 
 
 def compacts(values, **keywords):
@@ -283,6 +297,11 @@ def _(source, copy=None):
 @importing("copy", "compacts-despite", "copy.false-gaps", "under copy=False")
 def _(source, **_):
     return fdx.from_dlpack(source, order="C")
+
+
+@importing("copy", "refuses", "copy.false", "shares by default")
+def _(source, copy=None):
+    return fdx.from_dlpack(source, copy=refuse_false(source, copy))
 
 
 @importing("copy", "defaults-to", "copy.omitted", "memory that it shares")

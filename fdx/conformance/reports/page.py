@@ -28,7 +28,7 @@ pre { font-size: 12px }
 .cause { max-width: 70em; margin: .35em 0; padding: .35em .7em; border-left: .35em solid }
 .cause summary { white-space: normal; overflow-wrap: anywhere }
 .cause > :not(summary) { max-width: none }
-.cause small { display: inline }
+.cause small { margin-left: 1.2em }
 .values, .crash { border-color: #e33; background: #e332 }
 .leak, .unchecked { border-color: #f90; background: #f902 }
 .form { border-color: #aa3; background: #aa32 }
@@ -74,9 +74,9 @@ def _causes(runs: Sequence[Run]) -> Iterator[str]:
         for run, (harm, results) in members:
             first, more = results[0], f" and {len(results) - 1} more" * (len(results) > 1)
             yield (
-                f'<details class="cause {harm or "blocked"}"><summary><b>{escape(run.library)}</b> '
-                f"{escape(first.step)}: {escape(first.cause)} <small>{first.case}{more}</small>"
-                "</summary>"
+                f'<details class="cause {harm or "blocked"}"><summary>'
+                f"<b>{escape(run.library)}</b>: {escape(first.cause)}"
+                f"<small>in {escape(first.step)}; {first.case}{more}</small></summary>"
             )
             lines = (f"<li><b>{result.case}</b>: {escape(result.detail)}" for result in results)
             yield f"<ul>{''.join(lines)}</ul><pre>{escape(first.script)}</pre></details>"

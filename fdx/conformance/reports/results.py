@@ -156,6 +156,7 @@ def _signature(result: Result) -> Hashable:
 def ranked(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[Run, Cause]]]]:
     """The title of each harm that occurs, the worst first, with its causes in all the runs."""
     causes = [(run, cause) for run in runs for cause in run.causes]
+    causes.sort(key=lambda pair: ".malformed." in pair[1].results[0].case)  # Valid input first.
     for harm, title in _SECTIONS.items():
         if members := [(run, cause) for run, cause in causes if cause.harm == harm]:
             yield title, members

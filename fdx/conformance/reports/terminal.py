@@ -5,7 +5,7 @@ from textwrap import fill, indent
 
 from fdx.conformance.reports.results import OUTCOMES, Run, ranked
 
-_WIDTH, _INDENT = 100, "    "
+_WIDTH, _INDENT, _MAX_NAMES = 100, "    ", 12
 
 
 def summary(runs: Sequence[Run]) -> Iterator[str]:
@@ -15,8 +15,9 @@ def summary(runs: Sequence[Run]) -> Iterator[str]:
         for run, (_, (first, *others)) in members:
             yield f"{first.status.upper()} {run.library} {first.case}: {first.detail}"
             if others:
-                names = ", ".join(result.case for result in others)
-                text = f"{len(others)} more in the same way: {names}"
+                names = [result.case for result in others[:_MAX_NAMES]]
+                names += ["..."] * (len(others) > _MAX_NAMES)
+                text = f"{len(others)} more in the same way: {', '.join(names)}"
                 yield indent(fill(text, _WIDTH - len(_INDENT), break_on_hyphens=False), _INDENT)
             yield indent(first.script, _INDENT)
     for run in runs:

@@ -22,10 +22,12 @@ from fdx.conformance.suites.verdicts import (
     require_values,
 )
 from fdx.conformance.synthetic import NegotiatingProducer
+from fdx.conformance.validate.validation import summarize
 
 _COPIED_ANYWAY = "it copies under copy=False"
 _SHARED_ANYWAY = "it shares the memory under copy=True"
 _NEEDLESS_COPY = "it copies memory that it shares under copy=False"
+_NEEDLESS_REFUSAL = "it refuses copy=False for memory that it shares by default"
 _VIEW_NAMES = ("transposed", "offset", "gaps", "reversed", "broadcast", "conjugated")
 
 
@@ -54,7 +56,13 @@ def _try_export(
 
 def producer_shares(adapter: Adapter, layout: str, legacy: bool = False) -> None:
     """copy=False exports the array's own memory, or is a BufferError."""
-    copied, flags = _try_export(adapter, layout, legacy, copy=False)
+    try:
+        copied, flags = _try_export(adapter, layout, legacy, copy=False)
+    except Unsupported as refusal:
+        # The keyword is newer than the legacy form, so a producer may refuse the two together.
+        if isinstance(refusal.__cause__, BufferError) and not legacy:
+            require(_try_export(adapter, layout)[0], _NEEDLESS_REFUSAL, str(refusal))
+        raise
     require(not copied, _COPIED_ANYWAY, harm="values")
     _require_flag(flags, False)
 
@@ -107,8 +115,12 @@ def consumer_shares(adapter: Adapter, **fields: Any) -> None:
     """copy=False gives an array that follows a later write, or is a BufferError or ValueError."""
     importing.require_support(adapter, **fields)
     producer = offer(adapter, **fields)
-    with optional("it cannot share it", BufferError, ValueError):
+    try:
         array = take(adapter, producer, copy=False)
+    except (BufferError, ValueError) as error:
+        shares = _follows_a_write(adapter, producer, take(adapter, producer))
+        require(not shares, _NEEDLESS_REFUSAL, summarize(error))
+        raise Unsupported(f"it cannot share it: {summarize(error)}") from error
     require(_follows_a_write(adapter, producer, array), _COPIED_ANYWAY, harm="values")
 
 
