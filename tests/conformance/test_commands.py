@@ -68,19 +68,15 @@ def test_any_name_round_trips(fdx, tmp_path):
 
 
 def test_reports_rank_and_group(fdx, tmp_path):
-    cases = ["errors.not-a", "consumer.deleter.null", "consumer.offset", "consumer.capsule.plain"]
-    targets = [
-        f"{BROKEN}:{name}" for name in ("reader_raises", "hides_errors", "calls_null", "narrows")
-    ]
+    cases = ["errors.not-a", "layout.empty-null", "consumer.offset", "consumer.capsule.plain"]
+    targets = [f"{BROKEN}:{name}" for name in ("reader_raises", "hides_errors", "exits", "narrows")]
     patterns = [word for case in cases for word in ("-k", case)]
     status, output, _ = fdx("check", *targets, *patterns, "--html", tmp_path / "page.html")
     titles = ["Wrong values and", "Crashes and hangs", "Matters of form", "Not DLPack faults"]
     for report in (output, (tmp_path / "page.html").read_text()):
         assert sorted(titles, key=report.index) == titles
     assert status == 1 and output.count("BLOCKED reader_raises") == 1
-    assert (
-        output.count("FAIL narrows") == 1 and "6 more in the same way: consumer.deleter" in output
-    )
+    assert output.count("FAIL narrows") == 1 and "6 more in the same way: consumer.layout" in output
 
 
 def test_a_broken_adapter_is_no_pass_and_no_failure(fdx, tmp_path):
