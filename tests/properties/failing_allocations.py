@@ -28,9 +28,9 @@ SYMBOLIC = formats.symbolic(MEMORY, {0: "n"})
 NIBBLES = MEMORY.view(fdx.as_dtype("uint4").numpy)
 PICKLE = pickle.dumps(TENSOR)
 INTERFACE = type("Interface", (), {"__array_interface__": DEEP.__array_interface__})()
-TREE = {"a": [DEEP, DEEP[:], 1], "b": (TENSOR,)}
+TREE = {"a": {"x": DEEP, "y": DEEP[:], "z": 1}, "b": (TENSOR,)}
 WATCHED = [MEMORY, DEEP, BYTES, TENSOR, BACKEND, QUANTIZED, SYMBOLIC, NIBBLES, INTERFACE]
-WATCHED += [MEMORY.dtype]
+WATCHED += [MEMORY.dtype, TREE, TREE["a"]]  # Not its tuple: list() leaks that in CPython 3.11.
 
 PRODUCERS = {
     "versioned": SyntheticProducer(DEEP),
