@@ -1,4 +1,6 @@
 import os
+import re
+from collections import Counter
 
 import pytest
 
@@ -17,6 +19,24 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not {"torch@cuda", "cupy@cuda"} <= set(PLACES):
         pytest.skip("needs a CUDA GPU, with torch and CuPy")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say in one line why tests were skipped."""
+    counts, missing = Counter(), set()
+    for report in terminalreporter.stats.get("skipped", ()):
+        module = re.search(r"could not import '(\w+)", report.longrepr[2])
+        if "gpu" in report.keywords:
+            counts["need a GPU"] += 1
+        elif module:
+            counts["need a missing package"] += 1
+            missing.add(module[1])
+        else:
+            counts["do not apply here"] += 1
+    if counts:
+        causes = ", ".join(f"{count} {cause}" for cause, count in counts.most_common())
+        packages = f" Missing: {', '.join(sorted(missing))}." * bool(missing)
+        terminalreporter.write_line(f"Skipped: {causes}.{packages} Pass -rs for each reason.")
 
 
 @pytest.fixture
