@@ -11,6 +11,8 @@ from fdx.core.dtypes import DType, as_dtype
 
 
 class OpCategory(Enum):
+    """The kind of work that an operation does."""
+
     ELEMENTWISE = auto()
     ANALYTIC = auto()
     CONTRACTION = auto()
@@ -37,6 +39,8 @@ class DTypePolicy(Enum):
 
 
 class Op(NamedTuple):
+    """An operation of the catalog `OPS`, with its dtype policy and its count of inputs."""
+
     name: str
     category: OpCategory
     dtype_policy: DTypePolicy
@@ -45,6 +49,7 @@ class Op(NamedTuple):
 
     @property
     def host_only(self) -> bool:
+        """Whether it runs on the host alone."""
         return self.category in (OpCategory.DYNAMIC, OpCategory.HOST)
 
     def __str__(self) -> str:
@@ -101,7 +106,22 @@ def as_op(op: str | Op) -> Op:
 
 
 def output_dtype(op: str | Op, dtype: object) -> DType | None:
-    """The result's dtype for inputs of `dtype`, or None if the operation does not admit it."""
+    """Give the dtype of an operation's result, by the catalog's rules.
+
+    Args:
+        op: The operation, or its name.
+        dtype: The type of its inputs.
+
+    Returns:
+        The result's `fdx.DType`, or `None` if the operation does not admit such inputs.
+
+    Raises:
+        BadArgumentError: The operation or the dtype is unknown.
+
+    Examples:
+        >>> fdx.capability.output_dtype("abs", "complex64")
+        DType('float32')
+    """
     policy, given = as_op(op).dtype_policy, as_dtype(dtype)
     kind = kind_of(given)
     if kind not in _ADMITTED.get(policy, Kind):

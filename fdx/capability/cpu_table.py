@@ -21,7 +21,15 @@ _ADDED_BY_FLAG = {  # By Linux's names for x86, then for Arm.
 
 @cache
 def cpu_features() -> Features:
-    """What the processor has instructions for. 16-bit floats are found on Linux only."""
+    """Say what this machine's processor has instructions for.
+
+    Returns:
+        Its `Features`. Support for 16-bit floats is found on Linux only.
+
+    Examples:
+        >>> fdx.capability.cpu_features().supports_type("float64")
+        True
+    """
     features = _BASELINE
     for flag in _processor_flags():
         if flag in _ADDED_BY_FLAG:

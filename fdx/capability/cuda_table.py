@@ -118,9 +118,23 @@ _SPECIFIC_TO_MAJOR = {
 
 
 def cuda_features(compute_capability: tuple[int, int], *, portable: bool = False) -> Features:
-    """The features of a GPU; if `portable`, only those that need no `a` or `f` target.
+    """Say what the kernels of a CUDA architecture can do. This needs no GPU.
 
-    A generation newer than the table gets the portable features, which PTX carries forward.
+    Args:
+        compute_capability: A pair such as (9, 0). A generation that is newer than fdx's table
+            gets the portable features, which PTX carries forward.
+        portable: Leave out the features that need a target such as `sm_120a` or `sm_120f`.
+
+    Returns:
+        Its `Features`.
+
+    Raises:
+        BadArgumentError: The compute capability is not such a pair.
+        UnsupportedDeviceError: It is below 7.5.
+
+    Examples:
+        >>> fdx.capability.cuda_features((9, 0)).supports_type("float8_e4m3fn")
+        True
     """
     try:
         major, minor = map(operator.index, compute_capability)

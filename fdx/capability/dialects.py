@@ -60,7 +60,13 @@ _OPERAND = re.compile(rf"{_NAME}(\[({_NAME}|\d+)\])*", re.ASCII)
 
 
 class Target(Enum):
-    """A dialect of C++ for GPU kernels."""
+    """A dialect of C++ for GPU kernels, and how it spells types and maths functions.
+
+    Examples:
+        >>> target = fdx.capability.Target.of("cuda:0")
+        >>> target.type_name("float16"), target.call("exp", "float16", "x[i]")
+        ('__half', 'hexp(x[i])')
+    """
 
     CUDA = "cuda"
     HIP = "hip"
@@ -68,7 +74,7 @@ class Target(Enum):
 
     @classmethod
     def of(cls, device: object) -> "Target":
-        """The dialect of kernels that work on that device's memory."""
+        """The dialect of kernels that work on a device's memory."""
         known = as_device(device)
         if known.device_type not in _TARGETS:
             raise UnsupportedDeviceError(
@@ -78,10 +84,12 @@ class Target(Enum):
 
     @property
     def half_prefix(self) -> str:
+        """What goes before a maths function's name for a 16-bit float."""
         return "" if self is Target.METAL else "h"
 
     @property
     def half2_prefix(self) -> str:
+        """What goes before a maths function's name for a pair of 16-bit floats."""
         return "" if self is Target.METAL else "h2"
 
     def prefix(self, dtype: object) -> str:

@@ -15,7 +15,12 @@ _STANDARD_BACKENDS = ("cpu", "cuda", "webgpu")
 
 @dataclass(frozen=True, order=True, init=False, repr=False)
 class BackendId:
-    """Ordered: CPU, CUDA, WEBGPU, then all others by name."""
+    """The name of a backend. They sort as `CPU`, `CUDA`, `WEBGPU`, then all others by name.
+
+    Args:
+        name: One line of text.
+        other: Keep a library that is called `"cuda"` distinct from `BackendId.CUDA`.
+    """
 
     CPU: ClassVar["BackendId"]
     CUDA: ClassVar["BackendId"]
@@ -25,7 +30,6 @@ class BackendId:
     name: str
 
     def __init__(self, name: str, *, other: bool = False) -> None:
-        """With `other`, a library called "cuda" stays distinct from BackendId.CUDA."""
         if not (isinstance(name, str) and name.strip() and name.isprintable()):
             raise BadArgumentError(f"a backend's name is one line of text, not {name!r}")
         standard = name in _STANDARD_BACKENDS and not other
@@ -72,12 +76,16 @@ class Query(NamedTuple):
 
     @classmethod
     def of(cls, op: str | Op, dtype: object) -> "Query":
+        """The key for an operation or its name, and any spelling of a dtype."""
         return cls(as_op(op).name, as_dtype(dtype))
 
 
 @dataclass(frozen=True)
 class Capability:
-    """What a backend does for one operation and dtype. A level of None means not probed."""
+    """What a backend does for one operation and dtype.
+
+    It has a `fdx.SupportLevel` for each `Axis`. A level of `None` means that it was not probed.
+    """
 
     backend: BackendId
     op: str
@@ -112,6 +120,7 @@ class Capability:
         return Query(self.op, self.dtype)
 
     def axis(self, axis: Axis | str) -> SupportLevel | None:
+        """The level on one axis."""
         level: SupportLevel | None = getattr(self, as_axis(axis).value)
         return level
 

@@ -28,6 +28,8 @@ class Tma(Flag):
 
 
 class AddressType(Flag):
+    """The widths of address that a kernel can use."""
+
     U32 = auto()
     U64 = auto()
 
@@ -41,6 +43,8 @@ class SemanticType(Flag):
 
 
 class TypeUsage(Flag):
+    """What a kernel can do with an element type."""
+
     CONVERSION = auto()
     ARITHMETIC = auto()
     DOT_PRODUCT = auto()
@@ -60,6 +64,8 @@ class TypeUsage(Flag):
 
 
 class AtomicUsage(Flag):
+    """The atomic operations that an element type has."""
+
     LOAD_STORE = auto()
     ADD = auto()
     MIN_MAX = auto()
@@ -84,7 +90,7 @@ class MmaConfig(NamedTuple):
 
 
 class ScaledMmaConfig(NamedTuple):
-    """The same, with `scales_factor` block scales for each row of A and each column of B."""
+    """An `MmaConfig` with `scales_factor` block scales for each row of A and each column of B."""
 
     a_type: str
     b_type: str
@@ -179,6 +185,7 @@ class Features:
         return bool(self.type_usage(dtype))
 
     def supports_address(self, address_type: AddressType) -> bool:
+        """Whether kernels can use addresses of that width."""
         return address_type in self.address_types
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class SupportLevel(IntEnum):
-    """Ordered: not at all, through a copy, or directly."""
+    """How well something is supported: not at all, through a copy, or directly, in that order."""
 
     UNSUPPORTED = 0
     FALLBACK_COPY = 1
@@ -12,4 +12,5 @@ class SupportLevel(IntEnum):
 
     @property
     def is_supported(self) -> bool:
+        """Whether it works at all, be it through a copy."""
         return self is not SupportLevel.UNSUPPORTED

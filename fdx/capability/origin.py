@@ -14,7 +14,15 @@ if TYPE_CHECKING:
 
 
 class Origin(NamedTuple):
-    """Host memory has no UUID or compute capability; nor has a GPU that fdx cannot ask."""
+    """Which device a tensor's memory came from, in terms that hold in another process too.
+
+    Attributes:
+        device: The `fdx.Device`.
+        uuid: The GPU's `fdx.DeviceUuid`. It is `None` for host memory, and without cuda-bindings.
+        compute_capability: The GPU's architecture, or `None` in the same cases.
+        extensions: The device's `fdx.Extension` flags.
+        backend: The operation table that `Tensor.with_backend` attached, or `None`.
+    """
 
     device: Device
     uuid: DeviceUuid | None
@@ -24,7 +32,7 @@ class Origin(NamedTuple):
 
     @property
     def features(self) -> Features | None:
-        """None for a device that the tables do not cover."""
+        """The device's `fdx.capability.Features`, or `None` if the tables do not cover it."""
         if self.device.device_type in (DeviceType.CPU, DeviceType.CUDA_HOST):
             return capability.cpu_features()
         try:

@@ -21,7 +21,15 @@ _one_trial_at_a_time = threading.RLock()
 
 
 class ProbedBackend(Backend):
-    """A library's real answers on one device. It pickles as the answers found so far."""
+    """A library's table on one device, which finds each answer by trying the operation once.
+
+    `backend` makes one. It pickles as the answers that it has found so far.
+
+    Examples:
+        >>> table = fdx.capability.backend("numpy")
+        >>> table.capability("exp", "int32").result  # NumPy promotes the integers.
+        <SupportLevel.FALLBACK_COPY: 1>
+    """
 
     def __init__(self, library: Library) -> None:
         super().__init__(library.name, complete=False)
@@ -30,6 +38,7 @@ class ProbedBackend(Backend):
 
     @property
     def device(self) -> Device:
+        """The `fdx.Device` on which the operations are tried."""
         return self._library.device
 
     @property
@@ -67,7 +76,23 @@ _backends: dict[tuple[str, Device], ProbedBackend] = {}
 
 
 def backend(name: str, device: object = None) -> ProbedBackend:
-    """The table of "numpy", "torch", "cupy" or "jax" on a device. Imports that library."""
+    """Get the table of operations that a library has on a device. This imports the library.
+
+    Args:
+        name: `"numpy"`, `"torch"`, `"cupy"` or `"jax"`.
+        device: By default the CPU for NumPy and torch, the current GPU for CuPy, and for JAX its
+            first GPU if it has one.
+
+    Returns:
+        A `ProbedBackend`, the same one for each call with that library and device.
+
+    Raises:
+        BadArgumentError: The name is none of those.
+
+    Examples:
+        >>> fdx.capability.backend("numpy").require("add", "float32").result
+        <SupportLevel.NATIVE: 2>
+    """
     probed = {key: kind for key, kind in LIBRARIES.items() if kind.namespace}
     library = look_up("library", name, probed)(None if device is None else as_device(device))
     return _backends.setdefault((name, library.device), ProbedBackend(library))

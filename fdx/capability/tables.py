@@ -12,9 +12,21 @@ from fdx.errors import BadArgumentError, type_name
 
 
 class Backend:
-    """An immutable, picklable table. It informs, and dispatches nothing.
+    """An immutable, picklable table of the operations that a library supports.
 
-    What a `complete` table leaves out is unsupported; what any other leaves out is not probed.
+    It only informs, and runs nothing.
+
+    Args:
+        id: The library's name.
+        entries: `Capability` values. The first one that matches a question answers it.
+        complete: Whether what the table leaves out is unsupported. Otherwise it is not probed.
+
+    Examples:
+        >>> table = fdx.capability.Backend("mylib").declare(["add", "mul"], "float32")
+        >>> table.capability("mul", "float32").result
+        <SupportLevel.NATIVE: 2>
+        >>> table.capability("exp", "float32") is None
+        True
     """
 
     def __init__(
@@ -30,13 +42,16 @@ class Backend:
 
     @property
     def id(self) -> BackendId:
+        """The library's `BackendId`."""
         return self._id
 
     @property
     def complete(self) -> bool:
+        """Whether what the table leaves out is unsupported."""
         return self._complete
 
     def capabilities(self) -> tuple[Capability, ...]:
+        """Every entry."""
         return self._entries
 
     def declare(
@@ -46,7 +61,10 @@ class Backend:
         result: SupportLevel | None = SupportLevel.NATIVE,
         **other_axes: SupportLevel | None,
     ) -> "Backend":
-        """A new table, with an entry more for each operation and dtype (one, or a list)."""
+        """A new table with an entry added for each of the operations and each of the dtypes.
+
+        `result` and the keywords are the levels on each `Axis`. The others are unsupported.
+        """
         levels: dict[str, Any] = {as_axis(name).value: level for name, level in other_axes.items()}
         entries = list(self.capabilities())
         for op, dtype in product(
@@ -72,7 +90,12 @@ class Backend:
     def require(
         self, op: str | Op, dtype: object, axis: Axis | str = Axis.OWNED_RESULT
     ) -> Capability:
-        """The entry, if the axis is supported, be it through a copy. Else a CapabilityError."""
+        """The entry, if the axis is supported, be it through a copy.
+
+        Raises:
+            UnsupportedOperationError: It is not supported.
+            NotProbedError: The answer is unknown.
+        """
         query, axis = Query.of(op, dtype), as_axis(axis)
         entry = self.capability(*query)
         if entry is None:

@@ -45,7 +45,17 @@ _TYPES = {name: code for code, name in _NAMES.items()} | {"gpu": DeviceType.CUDA
 
 
 class Device(NamedTuple):
-    """A DLPack pair that prints as, and equals, a name such as "cuda:0"."""
+    """A device, as DLPack's pair of numbers. It prints as, and equals, a name such as `"cuda:0"`.
+
+    Attributes:
+        device_type: A `fdx.DeviceType` code.
+        device_id: The ordinal, or -1 for whichever GPU is current.
+
+    Examples:
+        >>> device = fdx.as_device("cuda:1")
+        >>> tuple(device), device == "cuda:1"
+        ((2, 1), True)
+    """
 
     device_type: int
     device_id: int
@@ -72,7 +82,23 @@ class Device(NamedTuple):
 
 
 def as_device(value: Any) -> Device:
-    """The Device for a name, a DLPack pair, a UUID or any framework's device."""
+    """Parse a device. Every `device` argument in fdx goes through this.
+
+    Args:
+        value: `"cpu"`, `"cuda"` (the current GPU), `"cuda:1"`, a DLPack pair, any framework's
+            device, a GPU's UUID or a `fdx.DeviceInfo`.
+
+    Returns:
+        The `fdx.Device`.
+
+    Raises:
+        BadArgumentError: The value names no device.
+        UnsupportedDeviceError: This process cannot see a GPU with that UUID.
+
+    Examples:
+        >>> fdx.as_device("CPU"), fdx.as_device((2, 0))
+        (Device('cpu'), Device('cuda:0'))
+    """
     if isinstance(value, str):
         return _parse_name(value)
     if isinstance(value, Device):

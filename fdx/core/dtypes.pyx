@@ -21,21 +21,32 @@ cdef enum:
 
 @cython.final
 cdef class DType:
-    """An element type. It equals its name, and the same type of any framework."""
+    """An element type. It equals its name, and the same type of any framework.
+
+    Get one from `Tensor.dtype` or `fdx.as_dtype`. Its `name` is a string such as `"bfloat16"`.
+
+    Examples:
+        >>> dtype = fdx.as_dtype("float32")
+        >>> dtype.name, dtype.bits, dtype == "float32", dtype == np.float32
+        ('float32', 32, True, True)
+    """
 
     def __init__(self):
         raise TypeError("DType objects come from Tensor.dtype or fdx.as_dtype(name)")
 
     @property
     def code(self):
+        """DLPack's type code."""
         return self.dl.code
 
     @property
     def bits(self):
+        """The bits of one lane."""
         return self.dl.bits
 
     @property
     def lanes(self):
+        """The values in one element: 1, except for vector types such as `float32x4`."""
         return self.dl.lanes
 
     @property
@@ -45,12 +56,12 @@ cdef class DType:
 
     @property
     def numpy(self):
-        """The NumPy dtype, through ml_dtypes where needed, or None if there is none."""
+        """The NumPy dtype, through ml_dtypes where needed, or `None` if there is none."""
         return numpy_dtype_at(self.row)
 
     @property
     def dtype(self):
-        """What np.dtype(...) looks for."""
+        """The same as `numpy`, under the name that `np.dtype(...)` looks for."""
         if self.numpy is None:
             raise AttributeError(f"NumPy has no dtype for {self.name}")
         return self.numpy
@@ -254,7 +265,23 @@ cdef object spelled(object value):
 
 
 cpdef DType as_dtype(object value):
-    """The DType for a name in any case, or for any framework's dtype."""
+    """Parse a dtype. Every `dtype` argument in fdx goes through this.
+
+    Args:
+        value: A name in any case, such as `"bfloat16"`, or any framework's dtype.
+
+    Returns:
+        The `fdx.DType`.
+
+    Raises:
+        BadArgumentError: The name is unknown, or is `"float"` or `"int"`, on whose width the
+            frameworks disagree.
+        UnsupportedDTypeError: DLPack has no such type, as for strings and dates.
+
+    Examples:
+        >>> fdx.as_dtype("BFloat16"), fdx.as_dtype(np.int8)
+        (DType('bfloat16'), DType('int8'))
+    """
     if type(value) is DType:
         return value
     if cnp.PyArray_DescrCheck(value):

@@ -14,14 +14,27 @@ UUID_PATTERN = r"(?i)\s*(GPU-|MIG-)?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{1
 
 @total_ordering
 class DeviceUuid:
-    """The 16 bytes that name a GPU or a MIG instance. Only the bytes take part in comparisons."""
+    """The 16 bytes that name a GPU or a MIG instance, the same in every process.
+
+    It is hashable and ordered, and only the bytes take part in comparisons.
+
+    Args:
+        value: 16 bytes, the text that `nvidia-smi -L` prints, a `uuid.UUID`, or torch's UUID.
+        is_mig: Whether it names a MIG instance. Text that starts with `MIG-` implies this.
+
+    Raises:
+        BadArgumentError: The value is not a UUID.
+
+    Examples:
+        >>> fdx.DeviceUuid(bytes(range(16)))
+        DeviceUuid('GPU-00010203-0405-0607-0809-0a0b0c0d0e0f')
+    """
 
     __slots__ = ("_bytes", "_is_mig")
     _bytes: bytes
     _is_mig: bool
 
     def __init__(self, value: Any, is_mig: bool = False) -> None:
-        """From 16 bytes, "GPU-..." or "MIG-..." text, a uuid.UUID, or torch's UUID."""
         if isinstance(value, bytes | bytearray | memoryview) and len(bytes(value)) == 16:
             self._bytes, self._is_mig = bytes(value), is_mig
             return
@@ -36,6 +49,7 @@ class DeviceUuid:
 
     @property
     def is_mig(self) -> bool:
+        """Whether it names a MIG instance, and not a whole GPU."""
         return self._is_mig
 
     def __bytes__(self) -> bytes:
@@ -63,6 +77,8 @@ class DeviceUuid:
 
 
 class ComputeCapability(NamedTuple):
+    """The architecture of a CUDA GPU, as a pair such as (9, 0)."""
+
     major: int
     minor: int
 

@@ -34,11 +34,31 @@ cdef enum:
 
 @cython.final
 cdef class Tensor:
-    """An immutable, checked view of an array. fdx.from_dlpack makes one."""
+    """A checked view of an array, which belongs to no framework and keeps the memory alive.
+
+    `fdx.from_dlpack`, `fdx.empty`, `fdx.from_pointer` and `fdx.formats` make one. Its shape, dtype
+    and address never change, though the elements may. Any library can read it, through DLPack,
+    the buffer protocol, `__array__` or the CUDA array interface, and it can be pickled.
+
+    Basic indexing gives a view, as in NumPy. A list or an array of integers gives a copy of those
+    rows. With a sidecar, only the first axis can be indexed, and only the chosen rows are decoded.
+
+    There is no arithmetic, and `==` with a number or another Tensor raises `TypeError`. Convert
+    it to a framework to compute.
+
+    Examples:
+        >>> tensor = fdx.from_dlpack(np.arange(6).reshape(2, 3))
+        >>> tensor.shape, tensor.strides
+        ((2, 3), (3, 1))
+        >>> tensor[:, ::2].tolist()
+        [[0, 2], [3, 5]]
+        >>> np.asarray(tensor.transpose()).shape
+        (3, 2)
+    """
 
     @property
     def shape(self):
-        """With a sidecar, the shape of the values, and None for a length not yet known."""
+        """The length of each axis of the values. A symbolic length is `None` until it is bound."""
         if self.layout.traits & DESCRIBED:
             return self.attached.meaning.shape()
         return axes_tuple(self.dl.shape, self.dl.ndim)
@@ -51,10 +71,12 @@ cdef class Tensor:
 
     @property
     def ndim(self):
+        """The number of axes."""
         return len(self.shape) if self.layout.traits & DESCRIBED else self.dl.ndim
 
     @property
     def size(self):
+        """The number of elements, or `None` while a symbolic length is not bound."""
         if not self.layout.traits & DESCRIBED:
             return self.layout.size
         return None if None in self.shape else prod(self.shape)
@@ -66,12 +88,14 @@ cdef class Tensor:
 
     @property
     def dtype(self):
+        """The `fdx.DType` of the values. For a quantized tensor, it is what they decode to."""
         if self.layout.traits & DESCRIBED:
             return self.attached.meaning.dtype()
         return dtype_of(self.dl.dtype)
 
     @property
     def device(self):
+        """The `fdx.Device` that holds the memory."""
         return device_object(self.dl.device)
 
     @property
@@ -82,6 +106,7 @@ cdef class Tensor:
 
     @property
     def readonly(self):
+        """Whether the memory must not be written to."""
         return self.layout.traits & READ_ONLY != 0
 
     @property
@@ -91,43 +116,51 @@ cdef class Tensor:
 
     @property
     def stream(self):
-        """The CUDA stream on which the data is ready; None on the host, or if unknown."""
+        """The CUDA stream on which the data is ready; `None` on the host, or if unknown."""
         return None if self.ready is None else self.ready.handle
 
     @property
     def origin(self):
-        """The identity and the capabilities of the device that the memory came from."""
+        """The `fdx.Origin`: which device the memory came from, and what that device can do."""
         return later().origin(self)
 
     def with_backend(self, backend):
-        """A Tensor for the same memory whose exports carry this operation table."""
+        """A Tensor for the same memory that carries a `fdx.capability.Backend` in its origin."""
         return later().with_backend(self, backend)
 
     @property
     def sidecar(self):
-        """The FDX description, or None for a plain tensor."""
+        """The `fdx.formats.Sidecar` that says what the bytes mean, or `None` for a plain tensor."""
         return self.attached.meaning.sidecar(self) if self.layout.traits & DESCRIBED else None
 
     @property
     def base(self):
-        """The memory as it is stored, without its sidecar. fdx.recover gets that back."""
+        """The memory as it is stored, without its sidecar. `fdx.recover` gets the sidecar back."""
         return self.attached.meaning.base(self) if self.layout.traits & DESCRIBED else self
 
     def export(self, *, accept, stream=None, copy=None):
-        """A versioned capsule for a consumer that understands the FDX tokens in `accept`.
+        """Export a versioned capsule, with the sidecar, for a consumer that understands FDX.
 
-        If the sidecar needs a token that is missing, the capsule holds plain values instead.
+        Args:
+            accept: The `fdx.formats.Token` flags that the consumer understands, or their names. If
+                the sidecar needs one that is missing, the capsule holds plain values instead.
+            stream: The consumer's CUDA stream, as for `__dlpack__`.
+            copy: As for `__dlpack__`.
         """
         if self.layout.traits & DESCRIBED:
             return self.attached.meaning.export(self, accept, stream, copy)
         return later().export(self, accept, stream, copy)
 
     def decode(self, dtype=None):
-        """The values in new memory on the same device, as float32, float16 or bfloat16."""
+        """Compute the values into new memory on the same device.
+
+        Args:
+            dtype: float32, float16 or bfloat16. By default it is this Tensor's `dtype`.
+        """
         return later().decode(self, dtype)
 
     def bind(self, values=None, /, **named):
-        """A Tensor for the same memory, with values for symbols given by name or in a mapping."""
+        """Give values to symbolic lengths, as `fdx.formats.bind` does. Nothing is copied."""
         if not self.layout.traits & DESCRIBED:
             raise BadArgumentError("this Tensor has no symbols; see fdx.formats.symbolic")
         return self.attached.meaning.bind(self, values, named)
@@ -140,7 +173,7 @@ cdef class Tensor:
         return later().index(self, key)
 
     def reshape(self, *shape):
-        """A view with this shape, in which one extent may be -1."""
+        """A view with this shape, in which one length may be -1. It raises if it needs a copy."""
         return later().reshape(self, shape)
 
     def transpose(self, *axes):
@@ -148,9 +181,11 @@ cdef class Tensor:
         return later().transpose(self, axes)
 
     def tolist(self):
+        """The values, as nested lists of Python numbers."""
         return self.__array__().tolist()
 
     def item(self):
+        """The value of the only element, as a Python number."""
         return only_value(self, "item")
 
     def __len__(self):

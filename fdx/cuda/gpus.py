@@ -11,6 +11,16 @@ from fdx.errors import BadArgumentError
 
 
 class DeviceInfo(NamedTuple):
+    """A GPU that this process can see. Any `device` argument takes one.
+
+    Attributes:
+        ordinal: Its number in this process.
+        name: The name of its model.
+        uuid: Its `fdx.DeviceUuid`.
+        compute_capability: Its `fdx.ComputeCapability`.
+        total_memory: The size of its memory, in bytes.
+    """
+
     ordinal: int
     name: str
     uuid: DeviceUuid
@@ -19,15 +29,16 @@ class DeviceInfo(NamedTuple):
 
     @property
     def device(self) -> Device:
+        """The same GPU as a `fdx.Device`."""
         return Device(DeviceType.CUDA, self.ordinal)
 
     @property
     def extensions(self) -> Extension:
-        """All but PEER_COPY, which depends on the other device."""
+        """Its `fdx.Extension` flags, except for `PEER_COPY`, which depends on the other device."""
         return _extensions()
 
     def supports(self, extension: Extension, peer: Any = None) -> bool:
-        """PEER_COPY asks whether this device can reach the memory of `peer`."""
+        """Whether it has an extension. `PEER_COPY` asks if it can reach the memory of `peer`."""
         if Extension.PEER_COPY not in extension:
             return extension in self.extensions
         if peer is None:
@@ -42,12 +53,36 @@ class DeviceInfo(NamedTuple):
 
 
 def devices() -> list[DeviceInfo]:
-    """Every visible CUDA GPU, by ordinal; none without a driver."""
+    """List the CUDA GPUs that this process can see. This starts no CUDA context.
+
+    Returns:
+        A `fdx.DeviceInfo` for each, by ordinal. Without a driver the list is empty.
+
+    Raises:
+        CudaError: There is a driver, but cuda-bindings is missing or the driver fails.
+
+    Examples:
+        >>> names = {gpu.uuid: gpu.name for gpu in fdx.devices()}
+    """
     return list(_visible()) if bindings.driver_installed() else []
 
 
 def find_device(uuid: Any) -> DeviceInfo | None:
-    """The visible GPU with this UUID, or None."""
+    """Find a GPU by its UUID, whatever its ordinal is in this process.
+
+    Args:
+        uuid: A `fdx.DeviceUuid`, or anything that one can be made from.
+
+    Returns:
+        Its `fdx.DeviceInfo`, or `None` if this process cannot see it.
+
+    Raises:
+        BadArgumentError: The value is not a UUID.
+
+    Examples:
+        >>> fdx.find_device("GPU-00010203-0405-0607-0809-0a0b0c0d0e0f") is None
+        True
+    """
     wanted = DeviceUuid(uuid)
     return next((gpu for gpu in devices() if gpu.uuid == wanted), None)
 

@@ -30,7 +30,23 @@ cdef object origin_of_tensor(source):
 
 
 def origin_of(capsule, /):
-    """The Origin in a capsule that fdx exported, or None for any other. It is not consumed."""
+    """Read which device a capsule's memory came from, without consuming the capsule.
+
+    Args:
+        capsule: A DLPack capsule that has not been consumed.
+
+    Returns:
+        Its `fdx.Origin` if fdx exported it, and otherwise `None`.
+
+    Raises:
+        ExchangeError: It is not a DLPack capsule, or it has been consumed.
+
+    Examples:
+        >>> fdx.origin_of(fdx.empty(3, "int8").__dlpack__()).device
+        Device('cpu')
+        >>> fdx.origin_of(np.ones(3).__dlpack__()) is None
+        True
+    """
     cdef bint legacy
     cdef void* managed = open_capsule(capsule, &legacy)
     if not legacy and (<DLManagedTensorVersioned*>managed).version.major != DLPACK_MAJOR_VERSION:

@@ -23,6 +23,8 @@ TRANSPOSED = 1
 
 
 class Flag(IntFlag):
+    """Which parts a sidecar has, and what holds for its memory."""
+
     HAS_DTYPE_EXT = 1
     HAS_QUANT = 2
     HAS_SYMBOLIC = 4
@@ -35,7 +37,7 @@ class Flag(IntFlag):
 
 
 class Token(IntFlag):
-    """What a consumer understands. Each of them implies V1."""
+    """The kinds of sidecar that a consumer understands, for `Tensor.export`. Each implies `V1`."""
 
     V1 = 1
     MX = 2

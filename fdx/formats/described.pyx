@@ -111,7 +111,23 @@ cdef class Described(Binding):
 
 
 def rebuild(description, buffers):
-    """The Tensor for a description and its buffers, as Sidecar gives them, validated anew."""
+    """Make a described Tensor from the plain form of its sidecar, and validate it again.
+
+    Args:
+        description: What `Sidecar.description` gave.
+        buffers: The arrays of `Sidecar.arrays`, or copies of them, in the same order.
+
+    Returns:
+        A `fdx.Tensor` over those buffers.
+
+    Raises:
+        ValidationError: The description breaks a rule of FDX, or does not fit the buffers.
+
+    Examples:
+        >>> sidecar = fdx.formats.affine(np.int8([2, 4]), np.float32([0.5])).sidecar
+        >>> fdx.formats.rebuild(sidecar.description(), sidecar.arrays).tolist()
+        [1.0, 2.0]
+    """
     return check_pages(assemble(Assembly(description, buffers), None), True)
 
 

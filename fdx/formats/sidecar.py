@@ -77,7 +77,16 @@ def _array(name: str) -> Any:
 
 
 class Sidecar:
-    """The description of a Tensor. Its parts have the names of the fields in fdx.h."""
+    """The immutable description of a Tensor, which `Tensor.sidecar` gives.
+
+    Its parts are named tuples with the field names of `fdx.h`. `arrays` holds a Tensor for the
+    memory of each entry of `buffers`.
+
+    Examples:
+        >>> sidecar = fdx.formats.affine(np.int8([2, 4]), np.float32([0.5])).sidecar
+        >>> sidecar.quant.family.name, len(sidecar.arrays)
+        ('AFFINE_INT', 2)
+    """
 
     __slots__ = ("_assembly", "_values", "arrays")
     _assembly: Assembly
@@ -107,10 +116,12 @@ class Sidecar:
 
     @property
     def version(self) -> int:
+        """The version of the FDX format."""
         return int(self._assembly.sidecar.version)
 
     @property
     def flags(self) -> Flag:
+        """The `Flag` values that say which parts are present."""
         return Flag(self._assembly.sidecar.flags)
 
     @property
@@ -126,6 +137,7 @@ class Sidecar:
 
     @property
     def slot_names(self) -> tuple[str, ...]:
+        """The names of a bundle's slots."""
         return tuple(self._assembly.slots)
 
     def slot(self, name: str) -> Tensor:
@@ -142,7 +154,7 @@ class Sidecar:
         )
 
     def description(self) -> dict[str, Any]:
-        """Plain data with no address, from which rebuild(description, arrays) makes the Tensor."""
+        """The sidecar as plain data with no address. `rebuild` makes a Tensor from it again."""
         return self._assembly.description() | {"values": list(map(list, self._values.items()))}
 
     def __eq__(self, other: object) -> bool:

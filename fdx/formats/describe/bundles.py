@@ -15,7 +15,14 @@ from fdx.formats.validate.fields import row_major, span
 
 
 class Slot(NamedTuple):
-    """`offset` counts bytes, and by default is the first aligned one after the previous slot."""
+    """Where one array of a bundle lies.
+
+    Attributes:
+        dtype: Its element type.
+        shape: The length of each axis, or one length.
+        offset: In bytes. By default it is the first aligned one after the previous slot.
+        strides: In elements. By default the layout is row-major.
+    """
 
     dtype: object
     shape: int | Sequence[int]
@@ -24,7 +31,24 @@ class Slot(NamedTuple):
 
 
 def bundle(data: object, slots: Mapping[str, Slot | tuple[Any, ...]]) -> Tensor:
-    """One block of memory that holds a named array for each slot."""
+    """Describe one block of memory that holds several named arrays.
+
+    Args:
+        data: The memory, as any contiguous array.
+        slots: For each name, a `Slot` or a tuple of its fields.
+
+    Returns:
+        A `fdx.Tensor` over the same memory. Its `sidecar.slot(name)` gives one of the arrays.
+
+    Raises:
+        ValidationError: There are no slots, or one leaves the memory or overlaps another.
+
+    Examples:
+        >>> slots = {"logits": ("float32", (2, 4)), "best": ("int64", 2)}
+        >>> outputs = fdx.formats.bundle(np.zeros(48, np.uint8), slots)
+        >>> outputs.sidecar.slot("best").tolist()
+        [0, 0]
+    """
     if not slots:
         raise BundleOverlap("V10", "a bundle needs at least one slot")
     entries, end = [], 0

@@ -42,10 +42,32 @@ class _Layer:
 def checkpoint(
     state_dict: Mapping[str, object], quantization_config: object, *, dtype: object = None
 ) -> dict[str, Tensor]:
-    """The entries of a state dict, with each quantized layer's tensors joined into its weight.
+    """Join the tensors of each quantized layer in a state dict into one weight, without a copy.
 
-    Weights have the shape [..., outputs, inputs], as in torch.nn.Linear, and share the stored
-    memory. `quantization_config` is that entry of config.json, or an object with to_dict().
+    Args:
+        state_dict: The checkpoint's arrays by name, from all of its shards.
+        quantization_config: That entry of `config.json`, or an object with `to_dict()`. Its
+            `quant_method` is gptq, awq, compressed-tensors, fp8, modelopt or mxfp4.
+        dtype: What the weights decode to. By default it is the type of their scales, or bfloat16
+            if those have 8 bits.
+
+    Returns:
+        A `fdx.Tensor` for each name. A weight has the shape `[..., outputs, inputs]`, as in
+        `torch.nn.Linear`, and the other entries are plain Tensors.
+
+    Raises:
+        HiddenMeaningError: fdx does not read this method or layout.
+        BadArgumentError: A tensor of a layer is missing, or does not fit the configuration.
+
+    Examples:
+        >>> state = {
+        ...     "up.qweight": np.full((16, 64), 0x76543210, np.int32),
+        ...     "up.qzeros": np.full((1, 8), 0x77777777, np.int32),
+        ...     "up.scales": np.full((1, 64), 0.5, np.float16),
+        ... }
+        >>> config = {"quant_method": "gptq", "bits": 4, "group_size": 128}
+        >>> fdx.formats.checkpoint(state, config)["up.weight"].shape
+        (64, 128)
     """
     config: Any = quantization_config
     config = config.to_dict() if hasattr(config, "to_dict") else config

@@ -19,7 +19,15 @@ Symbol = str | int
 
 @dataclass(frozen=True)
 class Extent:
-    """A live length: one symbol, or `constant` plus a sum of {symbol: coefficient}."""
+    """The live length of an axis: one symbol, or a constant plus a sum of symbols.
+
+    Attributes:
+        terms: A symbol, or a mapping from up to four symbols to their coefficients.
+        constant: What is added to the sum.
+        min: The smallest length that is valid.
+        scope: What settles the length: `"input_determined"`, `"data_determined"` or
+            `"session_scoped"`.
+    """
 
     terms: Symbol | Mapping[Any, int]
     _: KW_ONLY
@@ -60,7 +68,25 @@ def _axis(axis: int, ndim: int) -> int:
 
 
 def symbolic(data: object, axes: Mapping[int, Extent | Symbol]) -> Tensor:
-    """An array of which only the start of some axes is live. Its shape is the capacity."""
+    """Describe an array of which only the start of some axes is in use, such as a KV cache.
+
+    Args:
+        data: Any array. Its shape is the capacity.
+        axes: For each such axis, the name of a symbol for its live length, or an `Extent`.
+
+    Returns:
+        A `fdx.Tensor` over the same memory. Once its symbols are bound, it converts to a view of
+        the live part.
+
+    Raises:
+        BadArgumentError: An axis does not exist, or is named twice.
+        ValidationError: An extent does not fit its axis.
+
+    Examples:
+        >>> cache = fdx.formats.symbolic(np.zeros((8, 512)), {1: "tokens"})
+        >>> cache.shape, cache.bind(tokens=17).shape
+        ((8, None), (8, 17))
+    """
     tensor = buffer_views.buffer_of(data)
     live = {_axis(axis, tensor.ndim): extent for axis, extent in axes.items()}
     if len(live) < len(axes):
@@ -72,7 +98,25 @@ def symbolic(data: object, axes: Mapping[int, Extent | Symbol]) -> Tensor:
 
 
 def bind(tensor: Tensor, values: Mapping[Any, int] | None = None, /, **named: int) -> Tensor:
-    """The same as Tensor.bind."""
+    """Give values to the symbolic lengths of a Tensor. `Tensor.bind` is the same call.
+
+    Args:
+        tensor: A Tensor from `symbolic` or `paged`.
+        values: The value of each symbol, as a mapping.
+        **named: The same, as keywords.
+
+    Returns:
+        A new `fdx.Tensor` over the same memory. Symbols that are not named keep their values.
+
+    Raises:
+        BadArgumentError: The Tensor has no such symbol.
+        ValidationError: A length would be out of its range.
+
+    Examples:
+        >>> cache = fdx.formats.symbolic(np.arange(6), {0: "n"})
+        >>> fdx.formats.bind(cache, n=2).tolist()
+        [0, 1]
+    """
     return tensor.bind(values, **named)
 
 
@@ -95,11 +139,28 @@ def paged(
     seq_axis: int = 0,
     unmapped: int = -1,
 ) -> Tensor:
-    """Sequences whose tokens lie in the blocks of a pool of the shape [blocks, tokens, ...].
+    """Describe sequences whose tokens lie in the blocks of a pool, as in a paged KV cache.
 
-    `table[s, i]` is the block of page i of sequence s. `lengths` holds each sequence's length,
-    and `length` is a symbol for one that all share. `seq_axis` places the tokens among the axes
-    of one sequence.
+    Args:
+        pool: An array of the shape `[blocks, tokens, ...]`, with no gaps.
+        table: int32 or uint32 block ids. `table[s, i]` is the block of page i of sequence s.
+        lengths: The length of each sequence, as int32 or uint32.
+        length: A symbol, or an `Extent`, for the length of the result.
+        seq_axis: Where the tokens go among the axes of one sequence.
+        unmapped: The id that marks a page with no block.
+
+    Returns:
+        A `fdx.Tensor` that follows later changes to the three arrays. It converts to a copy with
+        one row for each sequence, and zeros past each sequence's end.
+
+    Raises:
+        ValidationError: The arrays do not fit together, or an id or a length is out of range.
+
+    Examples:
+        >>> pool = np.arange(8).reshape(4, 2)
+        >>> pages = fdx.formats.paged(pool, np.int32([[3, 0], [1, -1]]), np.int32([3, 1]))
+        >>> fdx.to_numpy(pages).tolist()
+        [[6, 7, 0], [2, 0, 0]]
     """
     blocks, ids = buffer_views.buffer_of(pool), _unsigned(table)
     if blocks.ndim < 2 or ids.ndim != 2:
@@ -151,7 +212,21 @@ def paged(
 
 
 def check_block_table(tensor: Tensor, operand: object) -> None:
-    """Raise unless a table that a kernel gets separately is the very memory that `tensor` uses."""
+    """Check that a block table which a kernel gets separately is the one that a Tensor uses.
+
+    Args:
+        tensor: A Tensor from `paged`.
+        operand: The kernel's table. It must be the same memory; equal contents are not enough.
+
+    Raises:
+        BadArgumentError: The Tensor is not paged.
+        ValidationError: The operand is another table.
+
+    Examples:
+        >>> table = np.int32([[1, 0]])
+        >>> pages = fdx.formats.paged(np.zeros((2, 4)), table, np.int32([5]))
+        >>> fdx.formats.check_block_table(pages, table)
+    """
     sidecar = tensor.sidecar
     if sidecar is None or sidecar.gather is None:
         raise BadArgumentError("this Tensor is not paged; see fdx.formats.paged")

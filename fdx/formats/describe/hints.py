@@ -21,7 +21,27 @@ def annotate(
     session_id: int | None = None,
     mmap: bool | None = None,
 ) -> Tensor:
-    """The same array or described Tensor, with these hints. They change no value."""
+    """Attach hints for a kernel or a runtime to an array. They change no value.
+
+    Args:
+        data: Any array, or a Tensor that already has a sidecar.
+        tile: The shape of a tile.
+        alignment: The bytes to which the address is aligned. It is checked, and copies keep it.
+        access_bits: The granularity of an access, in bits.
+        storage: The storage class: `"shared"`, `"session"` or `"transient"`.
+        session_id: The session that the memory belongs to. It implies the class `"session"`.
+        mmap: Whether the memory is a view of a mapped file.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, with the hints in its sidecar.
+
+    Raises:
+        ValidationError: A hint is not valid, as when the address lacks that alignment.
+
+    Examples:
+        >>> fdx.formats.annotate(np.zeros((64, 64)), tile=(16, 16)).sidecar.tiling.tile_shape
+        (16, 16)
+    """
     tensor = from_dlpack(data, copy=False)
     sidecar = tensor.sidecar
     description: dict[str, Any] = {"buffers": [{"role": Role.DATA}]}

@@ -30,7 +30,27 @@ from fdx.formats.validate.fields import Shape
 def ggml(
     data: object, kind: object, shape: ShapeLike | None = None, *, dtype: object = "float32"
 ) -> Tensor:
-    """GGML blocks of a type such as "Q4_K". `shape` is row-major, with the blocks along its end."""
+    """Describe GGML blocks, as a GGUF file stores them.
+
+    Args:
+        data: The blocks, as any contiguous array.
+        kind: The GGML type, such as `"Q4_K"`.
+        shape: The shape of the values, with the blocks along its last axis. By default it follows
+            from the rows of `data`.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        BadArgumentError: The type is unknown.
+        ValidationError: The data is not whole blocks of that shape.
+
+    Examples:
+        >>> block = np.float16(0.5).tobytes() + bytes(range(32))  # A scale, then 32 codes.
+        >>> fdx.to_numpy(fdx.formats.ggml(block, "Q8_0"))[:4].tolist()
+        [0.0, 0.5, 1.0, 1.5]
+    """
     code = member(codes.Ggml, kind, "GGML type")
     elements, size = codes.GGML_BLOCKS[code]
     tensor = buffer_of(data)
@@ -65,7 +85,27 @@ def packed(
     padded: bool = False,
     dtype: object = "float32",
 ) -> Tensor:
-    """Unscaled F4, F6E2M3, F6E3M2, I4, U4 or B1 elements, with no gaps unless `padded`."""
+    """Describe elements that are narrower than a byte, and have no scale.
+
+    Args:
+        data: The stored elements, as any array that is contiguous or has its last two axes swapped.
+        element: `"F4"`, `"F6E2M3"`, `"F6E3M2"`, `"I4"`, `"U4"` or `"B1"`. By default it is the
+            dtype of `data`.
+        shape: The shape of the values, of at most 6 axes. By default it follows from the rows.
+        high_first: Whether element 0 is in the high bits of its byte.
+        padded: Whether each element has a byte to itself.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data does not fit the element type and the shape.
+
+    Examples:
+        >>> fdx.formats.packed(np.uint8([0x21, 0xF3]), "I4").tolist()
+        [1.0, 2.0, 3.0, -1.0]
+    """
     return describe(read_stored(data, element, shape, padded, high_first), dtype)
 
 
@@ -88,7 +128,29 @@ def mx(
     padded: bool = False,
     dtype: object = "float32",
 ) -> Tensor:
-    """Elements that share one E8M0 scale, a power of two, for each block along an axis."""
+    """Describe microscaling (MX) data, in which each value is `element * 2**(scale - 127)`.
+
+    Args:
+        data: The stored elements, as for `packed`.
+        scales: One E8M0 exponent for each block, as uint8 or float8_e8m0fnu.
+        element: The type of an element, such as `"F4"`. By default it is the dtype of `data`.
+        shape: The shape of the values. By default it follows from the rows of `data`.
+        block: How many elements share a scale.
+        axis: The axis along which the blocks run.
+        padded: Whether each element has a byte to itself.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data, the scales and the shape do not fit together.
+
+    Examples:
+        >>> ones = np.full(16, 0x22, np.uint8)  # The F4 code 2 stands for 1.0.
+        >>> fdx.formats.mx(ones, np.uint8([130]), "F4").tolist()[:2]
+        [8.0, 8.0]
+    """
     stored = read_stored(data, element, shape, padded, False)
     (exponents,), ndim = read_factors(stored, scales), len(stored.shape)
     if exponents.dtype == "uint8":
@@ -133,7 +195,32 @@ def affine(
     scale_pair: tuple[object, object] = ("tensor", "tensor"),
     dtype: object = "float32",
 ) -> Tensor:
-    """(data - zero_points) * scales, with one scale per "tensor", "token" (row) or "channel"."""
+    """Describe values that are `(data - zero_points) * scales`, by tensor, row or column.
+
+    Args:
+        data: The stored integers or floats, as for `packed`.
+        scales: One scale in all, or one for each row or each column.
+        zero_points: They have the shape of the scales. By default there are none.
+        per: `"tensor"`, `"token"` (a row) or `"channel"` (a column). It follows from the shape of
+            the scales, unless that fits both the rows and the columns.
+        element: The type of an element, such as `"I4"`. By default it is the dtype of `data`.
+        shape: The shape of the values. By default it follows from the rows of `data`.
+        high_first: Whether element 0 is in the high bits of its byte.
+        padded: Whether each element has a byte to itself.
+        role: A note for consumers: `"activation"`, `"weight"` or `"unspecified"`.
+        scale_pair: A note for consumers: `per` for the activations and the weights of a product.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data, the scales and the shape do not fit together.
+
+    Examples:
+        >>> fdx.formats.affine(np.int8([[1, 2, 3], [4, 5, 6]]), np.float32([[0.5], [2]])).tolist()
+        [[0.5, 1.0, 1.5], [8.0, 10.0, 12.0]]
+    """
     stored = read_stored(data, element, shape, padded, high_first)
     factors = read_factors(stored, scales, zero_points)
     if per is None:
@@ -170,10 +257,30 @@ def block_affine(
     padded: bool = False,
     dtype: object = "float32",
 ) -> Tensor:
-    """(data - zero_points) * scales, with one scale for each block.
+    """Describe values that are `(data - zero_points) * scales`, with a scale for each block.
 
-    `block` is a length for each axis, or one integer for runs of the flattened data.
-    `element` may also be "NF4". With a `codebook` of 16 values, the data holds 4-bit indices.
+    Args:
+        data: The stored integers or floats, as for `packed`.
+        scales: One for each block.
+        zero_points: They have the shape of the scales. By default there are none.
+        block: The block's length along each axis, or one integer for runs of the flattened data.
+        element: The type of an element, such as `"U4"` or `"NF4"`. By default it is the dtype of
+            `data`.
+        shape: The shape of the values. By default it follows from the rows of `data`.
+        codebook: 16 values. If it is given, the data holds 4-bit indices into it.
+        high_first: Whether element 0 is in the high bits of its byte.
+        padded: Whether each element has a byte to itself.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data, the scales and the blocks do not fit together.
+
+    Examples:
+        >>> fdx.formats.block_affine(np.int8([1, 2, 3, 4]), np.float32([1, 10]), block=2).tolist()
+        [1.0, 2.0, 30.0, 40.0]
     """
     is_nf4 = isinstance(element, str) and element.strip().lower() == "nf4"
     if is_nf4 or codebook is not None:
@@ -231,9 +338,28 @@ def nvfp4(
     axis: int = -1,
     dtype: object = "float32",
 ) -> Tensor:
-    """F4 elements, with an E4M3 scale for each block and one float32 for the whole tensor.
+    """Describe NVFP4 data: F4 elements, a scale for each block, and one for the whole tensor.
 
-    Each block's scale is multiplied by `global_scale`, or with `divide` divided by it.
+    Args:
+        data: The elements, two in each byte.
+        scales: One E4M3 scale for each block, as uint8 or float8_e4m3fn.
+        global_scale: One float32, by which each block's scale is multiplied.
+        shape: The shape of the values. By default it follows from the rows of `data`.
+        divide: Divide by `global_scale` instead, as compressed-tensors does.
+        block: How many elements share a scale.
+        axis: The axis along which the blocks run.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data, the scales and the shape do not fit together.
+
+    Examples:
+        >>> ones, two = np.full(8, 0x22, np.uint8), np.uint8([0x40])  # In F4 and in E4M3.
+        >>> fdx.formats.nvfp4(ones, two, np.float32([3])).tolist()[:2]
+        [6.0, 6.0]
     """
     factor, ndim = (
         buffer_of(scales),
@@ -258,7 +384,26 @@ def nf4(
     high_first: bool = False,
     dtype: object = "float32",
 ) -> Tensor:
-    """NormalFloat4 indices, with one scale for each run of `block` flattened elements."""
+    """Describe NormalFloat4 data, in which each value is an entry of the NF4 table times a scale.
+
+    Args:
+        data: The 4-bit indices, two in each byte.
+        absmax: One scale for each block.
+        shape: The shape of the values.
+        block: How many elements of the flattened data share a scale.
+        high_first: Whether element 0 is in the high bits of its byte, as in bitsandbytes.
+        dtype: What the values decode to: float32, float16 or bfloat16.
+
+    Returns:
+        A `fdx.Tensor` over the same memory, which converts to the decoded values.
+
+    Raises:
+        ValidationError: The data, the scales and the shape do not fit together.
+
+    Examples:
+        >>> fdx.formats.nf4(np.full(32, 0xF0, np.uint8), np.float32([2]), 64).tolist()[:2]
+        [-2.0, 2.0]
+    """
     return block_affine(
         data, absmax, block=block, element="NF4", shape=shape, high_first=high_first, dtype=dtype
     )

@@ -27,11 +27,26 @@ _SOURCES: dict[tuple[str, str], Callable[[Any, object], Any]] = {
 
 
 def wrap(obj: object, state: object = None, *, dtype: object = None) -> Any:
-    """A Tensor over a quantized weight of gguf, diffusers, bitsandbytes or torchao.
+    """Describe a quantized weight of gguf, diffusers, bitsandbytes or torchao.
 
-    A whole GGUFReader gives a dict of Tensors by name. The pair that bitsandbytes' quantize_4bit
-    returns may be given whole, or as two arguments. `dtype` is what the values decode to: by
-    default that of the source, and float32 for GGUF.
+    Args:
+        obj: The weight, a whole `GGUFReader`, or the pair that bitsandbytes' `quantize_4bit` gives.
+        state: bitsandbytes' `QuantState`, if it comes apart from the data.
+        dtype: What the values decode to. By default it is the source's type, and float32 for GGUF.
+
+    Returns:
+        A `fdx.Tensor`, over the weight's own memory wherever its layout allows. A `GGUFReader`
+        gives a dict of them by name.
+
+    Raises:
+        HiddenMeaningError: fdx does not know this type, this variant or this release of it.
+
+    Examples:
+        >>> import torch
+        >>> from bitsandbytes.functional import quantize_4bit
+        >>> weight = fdx.formats.wrap(quantize_4bit(torch.ones(2, 64), quant_type="nf4"))
+        >>> fdx.to_numpy(weight)[0, :3]
+        array([1., 1., 1.], dtype=float32)
     """
     if type(obj) is tuple and len(obj) == 2 and state is None:
         obj, state = obj

@@ -26,10 +26,31 @@ def gptq(
     checkpoint_format: str = "gptq",
     dtype: object = None,
 ) -> Tensor:
-    """A GPTQ layer of 4 or 8 bits, as a weight of the shape [outputs, inputs].
+    """Describe a GPTQ layer of 4 or 8 bits, as it is stored.
 
-    The format "gptq" stores each zero point less one, and "gptq_v2" stores it as it is. `bits`
-    and `group_size` follow from the shapes where those settle them. `dtype` is that of the scales.
+    Args:
+        qweight: The codes, in int32 words packed along the inputs.
+        scales: Of the shape `[groups, outputs]`.
+        qzeros: The zero points, in int32 words packed along the outputs.
+        g_idx: The group of each input. Checking it waits for the data on a GPU.
+        bits: 4 or 8. By default it follows from the shapes.
+        group_size: The inputs in a group, or -1 for all. It may be left out if there is one group,
+            or if it is a power of two.
+        checkpoint_format: `"gptq"` stores each zero point less one, and `"gptq_v2"` as it is.
+        dtype: What the values decode to. By default it is the type of the scales.
+
+    Returns:
+        A `fdx.Tensor` of the shape `[outputs, inputs]` over the same memory.
+
+    Raises:
+        BadArgumentError: This is not such a layout, or `group_size` is needed.
+        ValidationError: The arrays do not fit together, or `g_idx` names a group that is missing.
+
+    Examples:
+        >>> qweight = np.full((1, 8), 0x76543210, np.int32)
+        >>> qzeros = np.full((1, 1), 0x77777777, np.int32)  # Each stands for 8.
+        >>> fdx.formats.gptq(qweight, np.ones((1, 8), np.float16), qzeros).tolist()[0]
+        [-8.0, -7.0, -6.0, -5.0, -4.0, -3.0, -2.0, -1.0]
     """
     if checkpoint_format not in GPTQ_FORMATS:
         raise BadArgumentError(
@@ -47,7 +68,27 @@ def awq(
     group_size: int | None = None,
     dtype: object = None,
 ) -> Tensor:
-    """An AWQ layer of 4 bits in the GEMM layout, as a weight of the shape [outputs, inputs]."""
+    """Describe an AWQ layer of 4 bits in the GEMM layout, as it is stored.
+
+    Args:
+        qweight: The codes, in int32 words packed along the outputs.
+        scales: Of the shape `[groups, outputs]`.
+        qzeros: The zero points, packed as the codes are.
+        group_size: As for `gptq`.
+        dtype: What the values decode to. By default it is the type of the scales.
+
+    Returns:
+        A `fdx.Tensor` of the shape `[outputs, inputs]` over the same memory.
+
+    Raises:
+        BadArgumentError: This is not such a layout, or `group_size` is needed.
+        ValidationError: The arrays do not fit together.
+
+    Examples:
+        >>> qweight, qzeros = np.zeros((128, 2), np.int32), np.zeros((1, 2), np.int32)
+        >>> fdx.formats.awq(qweight, np.ones((1, 16), np.float16), qzeros).shape
+        (16, 128)
+    """
     return _words(qweight, scales, qzeros, None, PackOrder.AWQ, 4, group_size, dtype=dtype)
 
 
@@ -61,7 +102,28 @@ def pack_quantized(
     group_size: int | None = None,
     dtype: object = None,
 ) -> Tensor:
-    """Integers of 4 or 8 bits in compressed-tensors' format of that name: [outputs, inputs]."""
+    """Describe a layer in the `pack-quantized` format of compressed-tensors, as it is stored.
+
+    Args:
+        weight_packed: The codes, in int32 words packed along the inputs.
+        scales: Of the shape `[outputs, groups]`.
+        zero_points: In int32 words packed along the outputs. By default each is the middle code.
+        g_idx: As for `gptq`.
+        bits: 4 or 8.
+        group_size: As for `gptq`.
+        dtype: What the values decode to. By default it is the type of the scales.
+
+    Returns:
+        A `fdx.Tensor` of the shape `[outputs, inputs]` over the same memory.
+
+    Raises:
+        BadArgumentError: This is not such a layout, or `group_size` is needed.
+        ValidationError: The arrays do not fit together.
+
+    Examples:
+        >>> fdx.formats.pack_quantized(np.int32([[0x76543210]]), np.float32([[1]])).tolist()
+        [[-8.0, -7.0, -6.0, -5.0, -4.0, -3.0, -2.0, -1.0]]
+    """
     order = PackOrder.PACKED_ROWS
     return _listed(weight_packed, scales, zero_points, g_idx, order, bits, group_size, dtype)
 

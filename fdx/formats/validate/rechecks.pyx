@@ -46,9 +46,22 @@ cdef object fields_at(const FDXContext* context, object base):
 
 
 def findings(x, /):
-    """The FDX rule that a Tensor or an unconsumed capsule breaks, as a list of ValidationErrors.
+    """Check a description against the rules of FDX as it is now, without raising.
 
-    Checks stop at the first failure. The list is empty if there is none, or no sidecar.
+    Args:
+        x: A `fdx.Tensor`, or a capsule, which is not consumed.
+
+    Returns:
+        A list that holds the first `ValidationError`. It is empty if there is none, or no sidecar.
+
+    Examples:
+        >>> table = np.int32([[1, 0]])
+        >>> pages = fdx.formats.paged(np.zeros((2, 4)), table, np.int32([5]))
+        >>> fdx.formats.findings(pages)
+        []
+        >>> table[0, 0] = 9  # The pool has no such block.
+        >>> fdx.formats.findings(pages)[0].rule
+        'V21c'
     """
     cdef bint legacy
     if not PyCapsule_CheckExact(x):
