@@ -96,3 +96,8 @@ def test_the_docstrings_example_runs(test):
 
 def test_the_stubs_and_the_shared_entries_are_up_to_date():
     run_python(TOOL, "--check")
+
+
+def test_the_reference_leaves_nothing_out():
+    index = (ROOT / "docs" / "reference" / "index.rst").read_text()
+    assert set(fdx.__all__) <= set(re.findall(r"^(?:   |\.\. auto\w+:: )(\w+)", index, flags=re.M))

@@ -1,10 +1,11 @@
-"""What a backend or a device can do. All but SupportLevel loads at first use."""
+"""What a library or a device can do."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fdx.capability.levels import SupportLevel
 
+# These load at first use, which keeps `import fdx` quick.
 if TYPE_CHECKING:
     from fdx.capability.catalog import OPS, DTypePolicy, Op, OpCategory, output_dtype
     from fdx.capability.cpu_table import cpu_features

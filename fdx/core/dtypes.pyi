@@ -29,7 +29,7 @@ class DType:
         """The bits of one lane."""
     @property
     def lanes(self) -> int:
-        """The values in one element: 1, except for vector types such as `float32x4`."""
+        """How many values an element has. It is 1, except for vector types such as `float32x4`."""
     @property
     def itemsize(self) -> int:
         """The bytes of one element, rounded up."""

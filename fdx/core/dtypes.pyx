@@ -46,7 +46,7 @@ cdef class DType:
 
     @property
     def lanes(self):
-        """The values in one element: 1, except for vector types such as `float32x4`."""
+        """How many values an element has. It is 1, except for vector types such as `float32x4`."""
         return self.dl.lanes
 
     @property

@@ -74,7 +74,7 @@ class Tensor:
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
     @property
     def origin(self) -> Origin:
-        """The `fdx.Origin`: which device the memory came from, and what that device can do."""
+        """The `fdx.Origin`, which says what device the memory came from and what it can do."""
     @property
     def sidecar(self) -> Sidecar | None:
         """The `fdx.formats.Sidecar` that says what the bytes mean, or `None` for a plain tensor."""

@@ -121,7 +121,7 @@ cdef class Tensor:
 
     @property
     def origin(self):
-        """The `fdx.Origin`: which device the memory came from, and what that device can do."""
+        """The `fdx.Origin`, which says what device the memory came from and what it can do."""
         return later().origin(self)
 
     def with_backend(self, backend):
