@@ -17,17 +17,20 @@ from fdx.exchange.origins import origin_of
 from fdx.exchange.planning import Plan, plan
 from fdx.exchange.recovery import recover
 from fdx.frameworks.registered import register
+from fdx.functions.dynamo_hook import trace_conversions as _trace_conversions
 from fdx.wiring import connect_layers as _connect_layers
 
 _connect_layers()
+_trace_conversions()
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Arg", "ComputeCapability", "DType", "Device", "DeviceInfo", "DeviceType", "DeviceUuid",
     "Extension", "Origin", "Plan", "Signature", "SupportLevel", "Tensor", "as_device", "as_dtype",
-    "capability", "conformance", "devices", "empty", "errors", "find_device", "formats",
-    "from_dlpack", "from_pointer", "get_include", "origin_of", "plan", "recover", "register",
+    "capability", "conformance", "devices", "empty", "errors", "find_device", "for_jax",
+    "for_torch", "formats", "from_dlpack", "from_pointer", "get_include", "origin_of", "plan",
+    "recover", "register",
     "share", "sharing", "to", "to_cupy", "to_jax", "to_like", "to_numpy", "to_torch", "validate",
 ]  # fmt: skip
 
@@ -35,6 +38,7 @@ __all__ = [
 if TYPE_CHECKING:
     from fdx import conformance, formats, sharing
     from fdx.conformance.validate.validation import validate
+    from fdx.functions.wrapping import for_jax, for_torch
     from fdx.kernels.headers import get_include
     from fdx.kernels.signature import Arg, Signature
     from fdx.sharing import share
@@ -42,6 +46,8 @@ else:
     _HOMES = {
         "Arg": "kernels.signature",
         "Signature": "kernels.signature",
+        "for_jax": "functions.wrapping",
+        "for_torch": "functions.wrapping",
         "get_include": "kernels.headers",
         "share": "sharing",
         "validate": "conformance",

@@ -9,7 +9,7 @@ from support import ROOT
 PACKAGE = ROOT / "fdx"
 LAYERS = [
     *("errors", "abi", "core", "host", "cuda", "capability", "frameworks", "exchange"),
-    *("formats", "kernels", "sharing", "conformance", "commands"),
+    *("formats", "kernels", "functions", "sharing", "conformance", "commands"),
 ]
 SOURCES = [path for path in PACKAGE.glob("*/**/*") if path.suffix in (".py", ".pyx", ".pxd")]
 

@@ -24,7 +24,8 @@ def any_is_active() -> bool:
 def unobserved() -> Iterator[None]:
     """Within this, fdx's own calls to torch are neither recorded, wrapped nor faked."""
     trace = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    if trace is not None:  # Inside an operator, torch forbids this call even with no trace.
+        torch._C._set_tracing_state(None)
     try:
         with (
             torch._C.DisableTorchFunction(),
@@ -33,7 +34,8 @@ def unobserved() -> Iterator[None]:
         ):
             yield
     finally:
-        torch._C._set_tracing_state(trace)
+        if trace is not None:
+            torch._C._set_tracing_state(trace)
 
 
 def refuse_traced(tensor: Any) -> None:

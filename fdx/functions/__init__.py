@@ -1,0 +1,1 @@
+"""Calling one framework's function from another."""
