@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import jaxpr_as_fun
 
 from fdx.errors import BadArgumentError, UnsupportedDTypeError
@@ -108,8 +109,10 @@ class JaxProgram(Program):
             for found, spec in zip(map(Spec.of, results), self.outputs or (), strict=True):
                 if found != spec:
                     raise BadArgumentError(f"{self.name} has {found} where {spec} is expected")
-            return results
+            return _on_calling_thread(results) if runs_inline else results
 
+        # JAX's cache on disk takes no executable with a callback, and saves far more time.
+        runs_inline = str(device) == "cpu" and jax.config.jax_compilation_cache_dir is None
         run.__name__ = self.name
         place = to_jax(b"0", device=device).sharding
         staged = jax.jit(run, in_shardings=place, out_shardings=place)
@@ -144,6 +147,16 @@ def trace_jax(wrapped: Wrapped, arguments: Structure, given: tuple[Spec, ...]) -
         program.narrows = tuple(a != b for a, b in zip(inputs, given, strict=True))
     attach_backward(program, wrapped, arguments)
     return program
+
+
+def _on_calling_thread(results: list[Any]) -> list[Any]:
+    """The caller waits anyway, and waking XLA's thread takes as long as a small function.
+
+    JAX runs an executable inline if it has a callback, even one that XLA then finds unused.
+    """
+    unused = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), "float32"))()
+    kept: list[Any] = jax.lax.optimization_barrier((results, unused))[0]
+    return kept
 
 
 def _stand_in(spec: Spec) -> Any:

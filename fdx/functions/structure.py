@@ -17,25 +17,28 @@ Structure = Any
 
 ARRAY, STATIC = "array", "static"
 NUMBERS = (bool, int, float, complex)
-_PLAIN = (*NUMBERS, str, bytes, type(None), type)
+PLAIN = (*NUMBERS, str, bytes, type(None), type)
+_NEVER_ARRAYS = (tuple, list, dict, str, bytes, type(None), type)
 
 
-def flatten(value: Any, arrays: list[Any], numbers_are_arrays: bool = False) -> Structure:
-    """Append the arrays in `value` to `arrays`, and describe where they were."""
-    if (
-        isinstance(value, NUMBERS)
-        if numbers_are_arrays and not is_array(value)
-        else is_array(value)
-    ):
+def flatten(
+    value: Any, arrays: list[Any], numbers_are_arrays: bool = False, asks_frameworks: bool = True
+) -> Structure:
+    """Append the arrays in `value` to `arrays`, and describe where they were.
+
+    Without `asks_frameworks`, a class that is only registered as a pytree node is static.
+    """
+    if is_array(value) or (numbers_are_arrays and isinstance(value, NUMBERS)):
         arrays.append(value)
         return ARRAY
-    node = _split(value)
+    node = _split(value, asks_frameworks)
     if node is None:
         # 1, 1.0 and True are equal, as are 0.0 and -0.0, and a function can tell them apart.
         is_zero = isinstance(value, (float, complex)) and value == 0
         return STATIC, value, str(value) if is_zero else type(value)
-    kind, keys, children = node
-    return kind, keys, tuple([flatten(child, arrays, numbers_are_arrays) for child in children])
+    kind, keys, items = node
+    children = [flatten(item, arrays, numbers_are_arrays, asks_frameworks) for item in items]
+    return kind, keys, tuple(children)
 
 
 def rebuild(structure: Structure, arrays: Iterator[Any]) -> Any:
@@ -76,9 +79,10 @@ def arrays_at(structure: Structure, value: Any, what: str, partial: bool = False
 
 
 def is_array(value: Any) -> bool:
-    if isinstance(value, (*_PLAIN, tuple, list, dict)):
-        # JAX's transforms can hand on a scalar as a subclass of float.
-        return isinstance(value, NUMBERS) and type(value).__module__.startswith("jax")
+    if isinstance(value, _NEVER_ARRAYS):
+        return False
+    if isinstance(value, NUMBERS):  # JAX's transforms can hand on a scalar as a subclass of float.
+        return type(value) not in NUMBERS and type(value).__module__.startswith("jax")
     return hasattr(value, "shape") and hasattr(value, "dtype")
 
 
@@ -99,10 +103,10 @@ def require_hashable(structure: Structure) -> None:
         ) from None
 
 
-def _split(value: Any) -> tuple[Any, Any, Sequence[Any]] | None:
+def _split(value: Any, asks_frameworks: bool = True) -> tuple[Any, Any, Sequence[Any]] | None:
     """A container's type, its keys if it has any, and its items."""
     kind = type(value)
-    if isinstance(value, _PLAIN):
+    if isinstance(value, PLAIN):
         return None
     if isinstance(value, (tuple, list)):
         return kind, None, value
@@ -113,7 +117,7 @@ def _split(value: Any) -> tuple[Any, Any, Sequence[Any]] | None:
             vars(value) if hasattr(value, "__dict__") else [f.name for f in fields(value)]
         )
         return kind, names, [getattr(value, name) for name in names]
-    return None if callable(value) and kind.__module__ == "builtins" else _split_registered(value)
+    return _split_registered(value) if asks_frameworks else None
 
 
 def _split_registered(value: Any) -> tuple[Any, Any, Sequence[Any]] | None:

@@ -50,14 +50,6 @@ def handle_of(program: Program) -> str:
     return _handles[program]
 
 
-def require_outputs(program: Program) -> None:
-    if program.outputs is None:
-        raise BadArgumentError(
-            f"torch is tracing {program.name} without running it, and needs the shapes of its "
-            "results; pass outputs= to for_torch"
-        )
-
-
 def _run(program: Program, tensors: Tensors) -> Tensors:
     if not (_dispatch_modes() or _is_tracing()):
         for tensor in tensors:
@@ -146,6 +138,8 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         found = program.batched(mask, info.batch_size)
         if found is not None:
             return apply(found[0], spread(mask, batches, tensors)), 0
+        if info.batch_size == 0:
+            raise BadArgumentError(f"vmap calls {program.name} for each row, and there is none")
         rows = [apply(program, spread(mask, row, tensors)) for row in zip(*batches, strict=True)]
         return tuple(map(torch.stack, zip(*rows, strict=True))), 0
 
@@ -169,11 +163,15 @@ def _operator(tensors: Tensors, handle: str) -> Tensors:
 
 def _fake_results(tensors: Tensors, handle: str) -> Tensors:
     program = _programs[handle]
-    require_outputs(program)
+    if program.outputs is None:
+        raise BadArgumentError(
+            f"torch is tracing {program.name} without running it, and needs the shapes of its "
+            "results; pass outputs= to for_torch"
+        )
     like = next((tensor for tensor in tensors if tensor.device.type != "cpu"), tensors[0])
     return [
         like.new_empty(spec.shape, dtype=getattr(torch, spec.dtype.name))
-        for spec in program.outputs or ()
+        for spec in program.outputs
     ]
 
 

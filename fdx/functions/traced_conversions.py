@@ -16,6 +16,7 @@ _DTYPES: dict[Any, Any] = {dtype: dtype for dtype in (*_NAMES, torch.bfloat16)}
 _DTYPES |= {str(dtype).removeprefix("torch."): dtype for dtype in list(_DTYPES)}
 _DTYPES |= {np.dtype(name).type: dtype for dtype, name in _NAMES.items()}
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32)
 
 
 def _leave_graph(reason: str) -> Any:
@@ -29,6 +30,7 @@ def _convert(x: Any, to_numpy: bool, copy: Any, device: Any, dtype: Any, order: 
     if not (copy is None or copy is True or copy is False) or order not in (None, "C"):
         return _leave_graph("this copy= or order=")
     tensor = torch.from_numpy(x) if is_array else x
+    dtype = dtype.name if isinstance(dtype, np.dtype) else dtype
     if dtype is not None and dtype not in _DTYPES:
         return _leave_graph("this dtype=")
     wanted = tensor.dtype if dtype is None else _DTYPES[dtype]
@@ -60,9 +62,6 @@ def _is_unchecked(source: Any, wanted: Any) -> bool:
     if wanted in _FLOATS:
         return not source.is_complex
     return bool(wanted.is_complex or (wanted == torch.int64 and source in _SMALL_INTEGERS))
-
-
-_SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32)
 
 
 def to_numpy(x: Any, /, *, copy: Any = None, dtype: Any = None, order: Any = None) -> Any:

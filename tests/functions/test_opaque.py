@@ -1,6 +1,7 @@
 """Functions of NumPy arrays, CuPy arrays and Tensors, from both callers."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -184,6 +185,7 @@ def test_many_calls_leak_nothing(torch, jax, jnp, device, caller):
         for _ in range(300):
             step()
         gc.collect()
+        sys._clear_type_cache()  # It holds the names that C code has looked up.
         on_gpu = torch.cuda.memory_allocated() if device == "cuda" else 0
         return tracemalloc.get_traced_memory()[0], on_gpu, len(jax.live_arrays())
 
