@@ -66,18 +66,18 @@ def _block(name: str, flag: int = 0) -> Any:
         present = not flag or self.flags & flag
         return _freeze(getattr(self._assembly.sidecar, name)) if present else None
 
-    return property(read, doc=f"FDXSidecar.{name}" + ", or None without its flag" * bool(flag))
+    return property(read, doc=f"The sidecar's {name} struct{', or None' * bool(flag)}.")
 
 
 def _array(name: str) -> Any:
     def read(self: Sidecar) -> Any:
         return tuple(map(_freeze, getattr(self._assembly.subject, name)))
 
-    return property(read, doc=f"FDXSidecar.{name}, as a tuple")
+    return property(read, doc=f"The sidecar's {name}, as a tuple.")
 
 
 class Sidecar:
-    """The immutable description of a Tensor, which `Tensor.sidecar` gives.
+    """The immutable description of a Tensor, which `fdx.Tensor.sidecar` gives.
 
     Its parts are named tuples with the field names of `fdx.h`. `arrays` holds a Tensor for the
     memory of each entry of `buffers`.
