@@ -115,9 +115,8 @@ class JaxProgram(Program):
         runs_inline = str(device) == "cpu" and jax.config.jax_compilation_cache_dir is None
         run.__name__ = self.name
         place = to_jax(b"0", device=device).sharding
-        staged = jax.jit(run, in_shardings=place, out_shardings=place)
-        compiled: Callable[..., Any] = staged.lower(*map(_stand_in, self.inputs)).compile()
-        return compiled
+        staged: Callable[..., Any] = jax.jit(run, in_shardings=place, out_shardings=place)
+        return staged
 
 
 def trace_jax(wrapped: Wrapped, arguments: Structure, given: tuple[Spec, ...]) -> Program:
@@ -139,7 +138,7 @@ def trace_jax(wrapped: Wrapped, arguments: Structure, given: tuple[Spec, ...]) -
         return found
 
     run.__name__ = wrapped.name
-    jaxpr = jax.make_jaxpr(run)(*map(_stand_in, inputs))
+    jaxpr = jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(x.shape, x.dtype.numpy) for x in inputs))
     outputs = tuple(map(Spec.of, jaxpr.out_avals))
     program = JaxProgram(wrapped.name, "jax", jaxpr_as_fun(jaxpr), inputs, outputs)
     program.result = results[0]
@@ -157,7 +156,3 @@ def _on_calling_thread(results: list[Any]) -> list[Any]:
     unused = buffer_callback(lambda *_: None, jax.ShapeDtypeStruct((), "float32"))()
     kept: list[Any] = jax.lax.optimization_barrier((results, unused))[0]
     return kept
-
-
-def _stand_in(spec: Spec) -> Any:
-    return jax.ShapeDtypeStruct(spec.shape, spec.dtype.numpy)
