@@ -38,11 +38,11 @@ print(time.perf_counter() - start - sum(compiling))
 
 
 def in_jax(x: Any) -> Any:
-    return jnp.tanh(x) * 2 + x
+    return jnp.tanh(x) + x
 
 
 def in_torch(x: Any) -> Any:
-    return torch.tanh(x) * 2 + x
+    return torch.tanh(x) + x
 
 
 jitted = jax.jit(in_jax)
@@ -135,6 +135,8 @@ def time_for_jax(device: str) -> None:
     compare("a jit of one call", single)
     calls = [lambda x, f=function: f(x).block_until_ready() for function in functions]
     compare("an eager call", race(calls, lambda: [x] * 20))
+    (alone,) = race([in_torch], lambda: [fdx.to_torch(x, copy=True)] * CALLS)
+    row("the torch function alone", duration(alone), *["-"] * len(peers))
 
 
 def time_large(device: str, settle: Callable[[], object]) -> None:

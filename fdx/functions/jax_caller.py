@@ -8,12 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from fdx.errors import BadArgumentError, UnsupportedDTypeError
 from fdx.exchange.calls import to_jax
+from fdx.functions.private_lowering import call_back, lower
 from fdx.functions.programs import (
     Program,
     Spec,
@@ -138,11 +138,18 @@ def _result_types(*avals: Any, program: Program) -> list[Any]:
     ]
 
 
-def _call_back(*arrays: Any, program: Program) -> Any:
+def _callback_for(program: Program) -> Callback:
     if program.derived is not None and program.run == program.derived[0].refuse_forward_mode:
         program.run()  # Such a tangent exists only to be transposed into a gradient.
-    outputs = [jax.ShapeDtypeStruct(spec.shape, spec.dtype.numpy) for spec in program.outputs or ()]
-    return buffer_callback(Callback(program), outputs)(*arrays)
+    return Callback(program)
+
+
+def _evaluate(*arrays: Any, program: Program) -> Any:
+    return call_back(_callback_for(program), _result_types(program=program), *arrays)
+
+
+def _lower(context: Any, *operands: Any, program: Program) -> Any:
+    return lower(context, _callback_for(program), *operands)
 
 
 def _differentiate(arrays: Any, tangents: Any, *, program: Program) -> tuple[Any, Any]:
@@ -196,9 +203,9 @@ def _batch(arrays: Any, axes: Any, *, program: Program) -> tuple[Any, list[int]]
     return results, [0] * len(results)
 
 
-call_p.def_impl(_call_back)
+call_p.def_impl(_evaluate)
 call_p.def_abstract_eval(_result_types)
-mlir.register_lowering(call_p, mlir.lower_fun(_call_back, multiple_results=True))
+mlir.register_lowering(call_p, _lower)
 ad.primitive_jvps[call_p] = _differentiate
 ad.primitive_transposes[call_p] = _transpose
 batching.primitive_batchers[call_p] = _batch

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Any, final
 
 from fdx.functions.programs import Program
@@ -6,4 +5,4 @@ from fdx.functions.programs import Program
 @final
 class Callback:
     def __init__(self, program: Program) -> None: ...
-    def __call__(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None: ...
+    def __call__(self, context: Any, *buffers: Any) -> None: ...

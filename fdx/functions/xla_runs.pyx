@@ -48,22 +48,23 @@ cdef object torch = None, is_grad_enabled, set_grad_enabled, in_inference_mode, 
 
 @cython.final
 cdef class Callback:
-    """For jax.experimental.buffer_callback."""
+    """Takes XLA's context, and then the buffers of the inputs and of the outputs."""
     cdef object program, run
     cdef Framework library
     cdef bint takes_torch, may_write
+    cdef Py_ssize_t input_count
     cdef Trust trust
-    cdef object __weakref__
 
     def __init__(self, program):
-        self.program, self.run = program, program.run
+        self.program, self.run, self.input_count = program, program.run, len(program.inputs)
         self.library = native if program.takes == "tensor" else load_framework(program.takes)
         self.takes_torch = program.takes == "torch"
         self.may_write = not (program.only_reads or self.library.accepts.traits & READ_ONLY)
         if self.takes_torch:
             bind_torch()
 
-    def __call__(self, context, outputs, *inputs):
+    def __call__(self, context, *buffers):
+        inputs, outputs = buffers[:self.input_count], buffers[self.input_count:]
         if not self.takes_torch:
             self.call(context, outputs, inputs)
         elif in_inference_mode() or in_autocast():
@@ -79,7 +80,7 @@ cdef class Callback:
             finally:
                 set_grad_enabled(was_enabled)
 
-    cdef int call(self, object context, object outputs, tuple inputs) except -1:
+    cdef int call(self, object context, tuple outputs, tuple inputs) except -1:
         cdef list targets = [], watched = []
         cdef Stream stream = None, own = None
         cdef bint lends = self.trust == TRUSTED, was_written

@@ -95,9 +95,21 @@ def test_export_and_the_meta_device(torch, jnp):
     assert sine(x.to("meta")).is_meta
 
 
-def test_a_trace_needs_the_outputs_of_a_numpy_function(torch, compiled):
-    with pytest.raises(Exception, match="pass outputs= to for_torch"):
-        compiled(fdx.for_torch(np.sin, "numpy"))(torch.ones(2))
+@pytest.mark.parametrize("takes", ["numpy", "jax"])
+def test_a_call_that_cannot_be_traced_breaks_the_graph(torch, jax, compiled, takes):
+    """The NumPy function has no outputs=, and the other gets an object that is no constant."""
+    double, rest = (
+        fdx.for_torch(lambda x, *_: x * 2, takes),
+        [type("Options", (), {})()] * (takes == "jax"),
+    )
+
+    def function(x):
+        return double(x + 1, *rest) + 1
+
+    with pytest.raises(Exception, match="_call_outside_graph"):
+        compiled(function)(torch.ones(1))
+    torch.compiler.reset()
+    assert compiled(function, fullgraph=False)(torch.ones(1)) == 5
 
 
 CONVERSIONS = [

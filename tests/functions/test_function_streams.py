@@ -153,6 +153,8 @@ def test_a_pinned_argument_waits_for_its_download(torch, jnp):
     def one_round(n):
         delay(torch.cuda.current_stream())
         pinned.copy_(torch.full((SIZE,), -n, dtype=torch.float32, device="cuda"), non_blocking=True)
-        return function(pinned).mean().item()
+        result = function(pinned)
+        assert result.is_cpu
+        return result.mean().item()
 
     assert count_wrong(one_round, ROUNDS) == 0
