@@ -15,7 +15,6 @@ TESTED = {
     "torch copy-on-write": ((2, 13), (2, 14)),
     "cupy arrays": ((14, 2), (14, 2)),
     "jax routes": ((0, 10), (0, 12)),
-    "jax callbacks": ((0, 10), (0, 12)),
 }
 """The first and the last release of its library that each shortcut was tested with."""
 

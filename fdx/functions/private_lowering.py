@@ -5,7 +5,9 @@ outputs. Its own entry only sorts those into trees, which takes as long as all o
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -14,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from fdx.core.shortcuts import admit
+from fdx.core.shortcuts import outside_transforms, verdicts
 
 Callback = Callable[..., None]
 """Takes XLA's context, and then the buffers of the inputs and of the outputs."""
@@ -50,8 +52,11 @@ def _lower_directly(context: Any, callback: Callback, *operands: Any) -> Any:
 
 @cache
 def _is_enabled() -> bool:
-    """Not asked at import, which would start JAX's backends before a program has set them up."""
-    return admit("jax callbacks", jax.__version__, _self_test)
+    """It goes with JAX's other shortcuts. Asking at import would start JAX's backends too early."""
+    import_module("fdx.frameworks.jax.private_routes")
+    with suppress(Exception):  # A private interface can break in any way.
+        return verdicts["jax routes"] is None and outside_transforms(_self_test)
+    return False
 
 
 def _self_test() -> bool:

@@ -335,10 +335,9 @@ def test_several_devices(torch, jax):
 def test_the_public_and_the_private_route(jax, shortcuts):
     script = """
         import fdx, jax, numpy as np
-        from fdx.core.shortcuts import verdicts
+        from fdx.functions.private_lowering import _is_enabled
 
         both = fdx.for_jax(np.divmod, "numpy", outputs=lambda a, b: (a, a))
-        print(*both(np.int32(7), np.int32(2)), verdicts["jax callbacks"])
+        print(*both(np.int32(7), np.int32(2)), int(_is_enabled()))
     """
-    reason = None if shortcuts == "1" else "FDX_SHORTCUTS is 0"
-    assert run_script(script, FDX_SHORTCUTS=shortcuts, JAX_PLATFORMS="cpu") == f"3 1 {reason}"
+    assert run_script(script, FDX_SHORTCUTS=shortcuts, JAX_PLATFORMS="cpu") == f"3 1 {shortcuts}"
