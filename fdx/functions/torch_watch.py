@@ -1,16 +1,15 @@
 """Finding out what a torch function does: its results' shapes, its writes and its randomness."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch._functorch import config
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from fdx.core.shortcuts import outside_transforms
 from fdx.errors import UnsupportedDTypeError
 from fdx.functions.programs import Mask, Spec
 
@@ -61,22 +60,30 @@ def run_on_fakes(
     function: Callable[..., Any], inputs: Sequence[Spec], device: str
 ) -> tuple[Any, Mask]:
     """The function's result for tensors that have no values, and which of them it writes to."""
-
-    def run() -> tuple[Any, Mask]:
-        # Otherwise a fake tensor has the address 0, and a custom kernel would be launched on it.
-        with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
-            mode = FakeTensorMode(allow_non_fake_inputs=True)
-        with mode:
-            tensors = [stand_in(spec, device) for spec in inputs]
-            storages = [tensor.untyped_storage() for tensor in tensors]
-            with Watcher() as watcher:
-                value = function(*tensors)
-        return value, tuple(storage in watcher.written for storage in storages)
-
-    return outside_transforms(run)
+    # Otherwise a fake tensor has the address 0, and a custom kernel would be launched on it.
+    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+        mode = FakeTensorMode(allow_non_fake_inputs=True)
+    # A new thread would have no modes, but torch can crash once one that used fakes has ended.
+    with _disable_current_modes(), default_modes(), mode:
+        tensors = [_empty(spec, device) for spec in inputs]
+        storages = [tensor.untyped_storage() for tensor in tensors]
+        with Watcher() as watcher:
+            value = function(*tensors)
+    return value, tuple(storage in watcher.written for storage in storages)
 
 
-def stand_in(spec: Spec, device: Any) -> Any:
+@contextmanager
+def default_modes() -> Iterator[None]:
+    """Grad mode on, and no inference mode or autocast, as on any of XLA's own threads."""
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        modes.enter_context(torch.enable_grad())
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            modes.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+def _empty(spec: Spec, device: Any) -> Any:
     if not hasattr(torch, spec.dtype.name):
         raise UnsupportedDTypeError(f"torch has no dtype {spec.dtype}; convert it first")
     return torch.empty(spec.shape, dtype=getattr(torch, spec.dtype.name), device=device)

@@ -43,7 +43,7 @@ cdef enum Trust:
 
 cdef double REAPER_SECONDS = 0.05
 cdef Framework native = load_framework("fdx")
-cdef object torch = None, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
+cdef object default_modes, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
 
 
 @cython.final
@@ -69,9 +69,9 @@ cdef class Callback:
             self.call(context, outputs, inputs)
         elif in_inference_mode() or in_autocast():
             # XLA may call on the thread that started it, whose modes must not change the result.
-            with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-                with torch.autocast("cuda", enabled=False), torch.no_grad():
-                    self.call(context, outputs, inputs)
+            with default_modes():
+                set_grad_enabled(False)
+                self.call(context, outputs, inputs)
         else:
             was_enabled = is_grad_enabled()
             set_grad_enabled(False)
@@ -204,9 +204,11 @@ cdef bint is_held(list tensors) noexcept:
 
 
 cdef int bind_torch() except -1:
-    global torch, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
-    import torch as module
-    is_grad_enabled, set_grad_enabled = module.is_grad_enabled, module._C._set_grad_enabled
-    in_inference_mode = module.is_inference_mode_enabled
-    in_autocast, torch = module._C._is_any_autocast_enabled, module
+    global default_modes, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
+    import torch
+
+    from fdx.functions.torch_watch import default_modes
+    is_grad_enabled, set_grad_enabled = torch.is_grad_enabled, torch._C._set_grad_enabled
+    in_inference_mode = torch.is_inference_mode_enabled
+    in_autocast = torch._C._is_any_autocast_enabled
     return 0
