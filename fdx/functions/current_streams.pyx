@@ -38,7 +38,7 @@ cdef Stream switch_to(Framework library, Stream stream):
             torch_streams[stream.device, stream.handle] = cuda.ExternalStream(
                 stream.handle, stream.device
             )
-        cuda.set_stream(torch_streams[stream.device, stream.handle])
+        sys.modules["torch"].accelerator.set_stream(torch_streams[stream.device, stream.handle])
     else:
         cupy_stream(stream).__enter__()
     return own
@@ -49,7 +49,7 @@ cdef int switch_back(Framework library, Stream stream, Stream own) except -1:
     if own is None:
         return 0
     if library.name == "torch":
-        sys.modules["torch"].cuda.set_stream(torch_streams[own.device, own.handle])
+        sys.modules["torch"].accelerator.set_stream(torch_streams[own.device, own.handle])
     else:
         sys.modules["cupy"].cuda.get_current_stream(stream.device).__exit__(None, None, None)
     order(stream, own, stream.device)

@@ -1,6 +1,7 @@
 """Running a Program on torch tensors, below autograd."""
 
 from fdx.abi.dlpack cimport DLDevice, kDLCPU, kDLCUDA
+from fdx.core.filling cimport view_of
 from fdx.core.layout cimport HANDED, READ_ONLY, SCATTERED, on_host, same_device
 from fdx.core.request cimport ALWAYS, Request
 from fdx.core.stream cimport Stream
@@ -49,13 +50,23 @@ def run_jax(compiled, tensors):
         if route.causes or route.pair_up or stream is None and tensor.ready is not None:
             arrays.append(finish(tensor, &request))
         else:
-            arrays.append(jax.build(tensor, device))
+            arrays.append(jax.build(tensor if stream is None else unowned(tensor, jax), device))
 
     start_request(&request, torch, None, None)
     request.allow_readonly = True
     for array in compiled(device_object(device))(*arrays):
         results.append(convert(array, &request))
     return tuple(results)
+
+
+cdef Tensor unowned(Tensor tensor, Framework jax):
+    """torch can reuse GPU memory only after its stream has waited, so JAX need not hold it.
+
+    JAX would let go at a moment of its own, and torch's CUDA graphs need a fixed one.
+    """
+    cdef Tensor view = view_of(tensor)
+    view.owner = jax
+    return view
 
 
 def run_opaque(program, tensors):

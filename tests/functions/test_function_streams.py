@@ -26,13 +26,13 @@ def slow_copy(takes, torch, jax, cupy):
 
     def kernel(x):
         out = fdx.empty(x.shape, x.dtype, like=x)
-        delay(x.stream)
+        delay(0 if x.stream == 1 else x.stream)
         cupy.cuda.runtime.memcpyAsync(out.data_ptr, x.data_ptr, SIZE * 4, 3, x.stream)
         return out
 
     def on_another_stream(x):
         with side:
-            return in_cupy(fdx.to_cupy(x, allow_readonly=True))
+            return fdx.from_dlpack(in_cupy(fdx.to_cupy(x, allow_readonly=True)))
 
     side = cupy.cuda.Stream(non_blocking=True)
     functions = {"cupy": in_cupy, "torch": in_torch, "tensor": kernel, "numpy": lambda x: x + 0}

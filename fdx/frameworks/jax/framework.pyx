@@ -3,11 +3,12 @@
 cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyBUF_ND
 from libc.stdint cimport int64_t
+from libc.stdlib cimport free
 
-from fdx.abi.dlpack cimport DLDevice, DLTensor, kDLCUDA
+from fdx.abi.dlpack cimport DLDevice, DLManagedTensor, DLTensor, kDLCUDA
 from fdx.core.capsules cimport take_capsule
 from fdx.core.dtypes cimport FLOAT4_PAIR_ROW, FLOAT4_ROW, as_dtype, numpy_dtype_at, rows_named
-from fdx.core.export cimport Export, export_capsule
+from fdx.core.export cimport Export, export_capsule, new_export
 from fdx.core.layout cimport (
     MAX_AXES, PADDED, READ_ONLY, SCATTERED, fill_row_major, on_gpu, read_axes,
 )
@@ -189,12 +190,28 @@ cdef class Jax(Framework):
         if tensor.layout.traits & PADDED or tensor.layout.size == 0:
             return put(as_ndarray(tensor, numpy_dtype_at(tensor.layout.row)), target)
         stream = self.current_stream(device.device_id).handle if on_gpu(device) else None
-        cdef Export* export = export_bare(tensor, 0, True)
+        cdef Export* export = export_for_jax(tensor)
         cdef DLTensor* view = &export.managed.legacy.dl_tensor
         view.device = device
         if not tensor.layout.traits & SCATTERED:
             fill_row_major(view.ndim, view.shape, view.strides)  # Also on axes of extent 1.
         return import_capsule(export_capsule(export, True), target, stream, <int>device.device_type)
+
+
+cdef Export* export_for_jax(Tensor tensor) except NULL:
+    """This framework as the owner means that the caller keeps the memory valid, so nothing is held.
+
+    The deleter, which JAX runs on a thread of its own, then does not compete for the GIL.
+    """
+    if type(tensor.owner) is not Jax:
+        return export_bare(tensor, 0, True)
+    cdef Export* export = new_export(None, &tensor.dl, 0, True)
+    export.managed.legacy.deleter = free_export
+    return export
+
+
+cdef void free_export(DLManagedTensor* managed) noexcept nogil:
+    free(managed)
 
 
 cdef bint keeps_a_view(Request* request) noexcept:
