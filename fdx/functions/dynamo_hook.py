@@ -8,6 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from warnings import warn
 
 _DYNAMO = "torch._dynamo"
 _waiting: list[Callable[[], object]] = []
@@ -57,4 +58,11 @@ def when_dynamo_loads(action: Callable[[], object]) -> None:
 
 def trace_conversions() -> None:
     """`import fdx` calls this."""
-    when_dynamo_loads(lambda: import_module("fdx.functions.traced_conversions"))
+    when_dynamo_loads(_load_conversions)
+
+
+def _load_conversions() -> None:
+    try:
+        import_module("fdx.functions.traced_conversions")
+    except Exception as error:  # A change in torch must not make importing it, or fdx, fail.
+        warn(f"torch.compile will break its graph at fdx's conversions: {error!r}", stacklevel=1)

@@ -32,7 +32,7 @@ def apply(program: Program, tensors: Tensors) -> Tensors:
     elif forward_ad._current_level >= 0 or (
         torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
     ):
-        results = _Recorded.apply(program, *tensors)
+        results = _record(program, *tensors)
     else:
         results = _run(program, tensors)
     return results
@@ -107,6 +107,10 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         return None, *_gradients(ctx, ctx.needs_input_grad[1:], upstream, apply)
 
     jvp = staticmethod(_tangents)
+
+
+# Function.apply only looks for a transform, which apply() has done, and then calls this.
+_record = super(torch.autograd.Function, _Recorded).apply
 
 
 class _Transformed(torch.autograd.Function):  # type: ignore[misc]

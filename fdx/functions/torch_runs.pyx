@@ -12,7 +12,7 @@ from fdx.exchange.route cimport Route, choose_route
 from fdx.frameworks.base cimport Framework
 from fdx.frameworks.dispatch cimport load_framework
 from fdx.functions.current_streams cimport refuse_capture, switch_back, switch_to
-from fdx.functions.results cimport is_unshared, read_result
+from fdx.functions.returned cimport is_unshared, read_result
 
 from fdx.errors import UnsupportedDeviceError
 

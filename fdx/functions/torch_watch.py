@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from threading import RLock
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from fdx.functions.programs import Mask, Spec
 _SWITCHES = ("dropout", "dropout_p", "train", "training")
 # Batch norm updates these in training, although its schemas do not say so.
 _STATISTICS = ("running_mean", "running_var")
+# Entering a mode or a stance changes a global of torch's, which two threads would restore wrongly.
+_one_at_a_time = RLock()
 
 
 class Watcher(TorchDispatchMode):  # type: ignore[misc]
@@ -27,11 +30,13 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         self.used: set[Any] = set()
         self.written: set[Any] = set()
         self.random_operator: Any = None
-        self._exits = ExitStack()
 
     def __enter__(self) -> Any:
-        # A compiled function hides its operators, and under a mode may give up compiling for good.
-        self._exits.enter_context(torch.compiler.set_stance("force_eager"))
+        with ExitStack() as exits:
+            exits.enter_context(_one_at_a_time)
+            # A compiled function hides its operators, and under a mode may stop compiling for good.
+            exits.enter_context(torch.compiler.set_stance("force_eager"))
+            self._exits = exits.pop_all()
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
@@ -61,10 +66,10 @@ def run_on_fakes(
 ) -> tuple[Any, Mask]:
     """The function's result for tensors that have no values, and which of them it writes to."""
     # Otherwise a fake tensor has the address 0, and a custom kernel would be launched on it.
-    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+    with _one_at_a_time, config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
         mode = FakeTensorMode(allow_non_fake_inputs=True)
     # A new thread would have no modes, but torch can crash once one that used fakes has ended.
-    with _disable_current_modes(), default_modes(), mode:
+    with _one_at_a_time, _disable_current_modes(), default_modes(), mode:
         tensors = [_empty(spec, device) for spec in inputs]
         storages = [tensor.untyped_storage() for tensor in tensors]
         with Watcher() as watcher:

@@ -23,7 +23,7 @@ from fdx.exchange.convert cimport finish, start_request
 from fdx.frameworks.base cimport Accepts, Framework
 from fdx.frameworks.dispatch cimport load_framework
 from fdx.functions.current_streams cimport switch_back, switch_to
-from fdx.functions.results cimport read_result, references
+from fdx.functions.returned cimport read_result, references
 from fdx.host.booleans cimport tidy_booleans
 from fdx.host.copies cimport copy_on_host
 from fdx.host.gather cimport Gather, gather_all, plan_gather
