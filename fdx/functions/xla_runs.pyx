@@ -23,7 +23,7 @@ from fdx.exchange.convert cimport finish, start_request
 from fdx.frameworks.base cimport Accepts, Framework
 from fdx.frameworks.dispatch cimport load_framework
 from fdx.functions.current_streams cimport switch_back, switch_to
-from fdx.functions.results cimport read_result, references
+from fdx.functions.returned cimport read_result, references
 from fdx.host.booleans cimport tidy_booleans
 from fdx.host.copies cimport copy_on_host
 from fdx.host.gather cimport Gather, gather_all, plan_gather
@@ -43,34 +43,35 @@ cdef enum Trust:
 
 cdef double REAPER_SECONDS = 0.05
 cdef Framework native = load_framework("fdx")
-cdef object torch = None, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
+cdef object default_modes, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
 
 
 @cython.final
 cdef class Callback:
-    """For jax.experimental.buffer_callback."""
+    """Takes XLA's context, and then the buffers of the inputs and of the outputs."""
     cdef object program, run
     cdef Framework library
     cdef bint takes_torch, may_write
+    cdef Py_ssize_t input_count
     cdef Trust trust
-    cdef object __weakref__
 
     def __init__(self, program):
-        self.program, self.run = program, program.run
+        self.program, self.run, self.input_count = program, program.run, len(program.inputs)
         self.library = native if program.takes == "tensor" else load_framework(program.takes)
         self.takes_torch = program.takes == "torch"
         self.may_write = not (program.only_reads or self.library.accepts.traits & READ_ONLY)
         if self.takes_torch:
             bind_torch()
 
-    def __call__(self, context, outputs, *inputs):
+    def __call__(self, context, *buffers):
+        inputs, outputs = buffers[:self.input_count], buffers[self.input_count:]
         if not self.takes_torch:
             self.call(context, outputs, inputs)
         elif in_inference_mode() or in_autocast():
             # XLA may call on the thread that started it, whose modes must not change the result.
-            with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
-                with torch.autocast("cuda", enabled=False), torch.no_grad():
-                    self.call(context, outputs, inputs)
+            with default_modes():
+                set_grad_enabled(False)
+                self.call(context, outputs, inputs)
         else:
             was_enabled = is_grad_enabled()
             set_grad_enabled(False)
@@ -79,7 +80,7 @@ cdef class Callback:
             finally:
                 set_grad_enabled(was_enabled)
 
-    cdef int call(self, object context, object outputs, tuple inputs) except -1:
+    cdef int call(self, object context, tuple outputs, tuple inputs) except -1:
         cdef list targets = [], watched = []
         cdef Stream stream = None, own = None
         cdef bint lends = self.trust == TRUSTED, was_written
@@ -203,9 +204,11 @@ cdef bint is_held(list tensors) noexcept:
 
 
 cdef int bind_torch() except -1:
-    global torch, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
-    import torch as module
-    is_grad_enabled, set_grad_enabled = module.is_grad_enabled, module._C._set_grad_enabled
-    in_inference_mode = module.is_inference_mode_enabled
-    in_autocast, torch = module._C._is_any_autocast_enabled, module
+    global default_modes, is_grad_enabled, set_grad_enabled, in_inference_mode, in_autocast
+    import torch
+
+    from fdx.functions.torch_watch import default_modes
+    is_grad_enabled, set_grad_enabled = torch.is_grad_enabled, torch._C._set_grad_enabled
+    in_inference_mode = torch.is_inference_mode_enabled
+    in_autocast = torch._C._is_any_autocast_enabled
     return 0

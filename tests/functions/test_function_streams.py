@@ -26,13 +26,13 @@ def slow_copy(takes, torch, jax, cupy):
 
     def kernel(x):
         out = fdx.empty(x.shape, x.dtype, like=x)
-        delay(x.stream)
+        delay(0 if x.stream == 1 else x.stream)
         cupy.cuda.runtime.memcpyAsync(out.data_ptr, x.data_ptr, SIZE * 4, 3, x.stream)
         return out
 
     def on_another_stream(x):
         with side:
-            return in_cupy(fdx.to_cupy(x, allow_readonly=True))
+            return fdx.from_dlpack(in_cupy(fdx.to_cupy(x, allow_readonly=True)))
 
     side = cupy.cuda.Stream(non_blocking=True)
     functions = {"cupy": in_cupy, "torch": in_torch, "tensor": kernel, "numpy": lambda x: x + 0}
@@ -153,6 +153,8 @@ def test_a_pinned_argument_waits_for_its_download(torch, jnp):
     def one_round(n):
         delay(torch.cuda.current_stream())
         pinned.copy_(torch.full((SIZE,), -n, dtype=torch.float32, device="cuda"), non_blocking=True)
-        return function(pinned).mean().item()
+        result = function(pinned)
+        assert result.is_cpu
+        return result.mean().item()
 
     assert count_wrong(one_round, ROUNDS) == 0
