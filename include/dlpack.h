@@ -1,7 +1,8 @@
 /* The DLPack 1.3 ABI, for C99 and C++11.
  *
- * The include guard is the upstream header's on purpose. A file may include both, in either
- * order: the first one supplies the definitions, which are the same.
+ * The include guard is the upstream header's on purpose: a file may include both, and the first
+ * one supplies the definitions. This one also has the codes that 1.4 added, so it can stand in
+ * for any upstream header up to 1.4. Include a later one first.
  */
 #ifndef DLPACK_DLPACK_H_
 #define DLPACK_DLPACK_H_
@@ -59,7 +60,10 @@ typedef enum
   kDLWebGPU = 15,
   kDLHexagon = 16,
   kDLMAIA = 17,
-  kDLTrn = 18
+  kDLTrn = 18,
+  kDLTPU = 19,     /* since 1.4 */
+  kDLTPUHost = 20, /* since 1.4 */
+  kDLAscend = 21,  /* since 1.4 */
 } DLDeviceType;
 
 typedef struct {
@@ -86,7 +90,8 @@ typedef enum {
   kDLFloat8_e8m0fnu = 14,
   kDLFloat6_e2m3fn = 15,
   kDLFloat6_e3m2fn = 16,
-  kDLFloat4_e2m1fn = 17
+  kDLFloat4_e2m1fn = 17,
+  kDLBcomplex = 18, /* two bfloat16; since 1.4 */
 } DLDataTypeCode;
 
 /* Elements are in the machine's byte order. */

@@ -4,6 +4,13 @@
 
 #include "dlpack.h"
 
+/* Another project's dlpack.h may have come first, and then it has supplied the definitions. */
+#if !defined(DLPACK_MAJOR_VERSION)
+#error "a dlpack.h older than DLPack 1.0 was included first; upgrade it, or include fdx before it"
+#elif DLPACK_MAJOR_VERSION != 1
+#error "fdx needs DLPack 1.x, and a dlpack.h of another major version was included first"
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
