@@ -1,6 +1,6 @@
 """Signature and the C borrow, against no-ops of tvm-ffi and nanobind that check nothing.
 
-The first run builds two extensions into build/kernels. With --gpu, the arrays are on a GPU.
+It builds two extensions into build/kernels. With --gpu, the arrays are on a GPU.
 """
 
 import argparse
@@ -25,6 +25,7 @@ import fdx
 
 ROOT = Path(__file__).resolve().parent.parent
 CALLS = 1000
+MATMUL_SHAPES = [(64, 8), (8, 16), (64, 16)]
 
 BORROW = """
 #include <fdx_api.h>
@@ -43,19 +44,26 @@ PyMODINIT_FUNC PyInit_axpy(void) { return PyModule_Create(&definition); }
 """
 
 
-def build(source: Path, name: str, c_source: str | None = None) -> Any:
+def build(project: Path, file: str, source: str) -> Any:
+    """Build a copy of a project that has a setup.py, with this source in place of its own."""
+    name = Path(file).stem
     folder = ROOT / "build" / "kernels" / name
-    shutil.copytree(source, folder, dirs_exist_ok=True)
-    if c_source is not None:
-        (folder / f"{name}.c").write_text(c_source)
+    shutil.copytree(project, folder, dirs_exist_ok=True)
+    (folder / file).write_text(source)
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     subprocess.run(
         [sys.executable, "setup.py", "-q", "build_ext", "--inplace"],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        env={**os.environ, "PYTHONPATH": search_path, "MODULE": name},
         check=True,
     )
     sys.path.append(str(folder))
     return import_module(name)
+
+
+def build_casters(binder: str) -> Any:
+    source = (ROOT / "benchmarks" / "casters.cpp").read_text()
+    return build(ROOT / "tests" / "kernels" / "bindings", f"with_{binder}.cpp", source)
 
 
 def call_all(function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> None:
@@ -86,8 +94,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true")
     gpu = parser.parse_args().gpu
-    bound = build(ROOT / "tests" / "kernels" / "nanobind_module", "bound")
-    borrow = build(ROOT / "examples" / "c_extension", "axpy", BORROW).borrow
+    bound = build_casters("nanobind")
+    borrow = build(ROOT / "examples" / "c_extension", "axpy.c", BORROW).borrow
     nops = []
     if find_spec("tvm_ffi"):
         import_module("tvm_ffi.testing")
@@ -107,7 +115,7 @@ def main() -> None:
     heading("Checking arguments", "Work", "fdx", *peers, "Against the faster")
     for name, new in kinds(gpu):
         for label, ours, peer, shapes, step in [
-            ("Signature of three matrices", matmul, bound.three, [(64, 8), (8, 16), (64, 16)], 1),
+            ("Signature of three matrices", matmul, bound.three, MATMUL_SHAPES, 1),
             ("the same, strided with 5 axes", batched, bound.three, [(2, 3, 4, 32, 64)] * 3, 2),
             ("C borrow of one matrix", borrow, bound.one, [(64, 32)], 1),
         ]:

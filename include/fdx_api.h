@@ -28,6 +28,7 @@ extern "C" {
 #define FDX_NEED_ROW_MAJOR 2u    /* C-contiguous */
 #define FDX_NEED_COLUMN_MAJOR 4u /* Fortran-contiguous */
 #define FDX_MAY_COPY 8u          /* meet the needs by a copy, where sharing cannot */
+#define FDX_NEED_LASTING 16u     /* a view outlasts the call, even if its array is then resized */
 
 #define FDX_ANY_NDIM (-1)
 
@@ -41,6 +42,15 @@ typedef struct {
   uint32_t alignment; /* of the first element: a power of two, and always at least its own */
 } FDXNeeds;
 
+/* One argument of a signature. The fields after needs are those of fdx.Arg, and may be zero. */
+typedef struct {
+  FDXNeeds needs;           /* with a name of its own */
+  const char *shape;        /* such as "m k" or "*batch 3"; a name means one extent in a call */
+  const DLDataType *dtypes; /* a set, in place of needs.dtype; an entry of zeros ends it */
+  const char *dtype_of;     /* the name of an argument whose dtype this one must have */
+  int32_t optional;         /* the array may be None or NULL, and then its view is all zeros */
+} FDXArg;
+
 /* An array, held until fdx_release. Edit only the elements, and never copy or move the struct. */
 typedef struct {
   DLTensor tensor; /* has strides; on the CPU and CUDA, byte_offset is 0 */
@@ -48,7 +58,7 @@ typedef struct {
   void *stream;    /* on CUDA, the cudaStream_t to work on; NULL elsewhere */
   PyObject *owner; /* private */
   uint64_t is_new; /* private */
-  int64_t axes[12]; /* private */
+  int64_t axes[12]; /* private; shape and strides point here, or else into the owner */
 } FDXView;
 
 typedef void (*FDXDeleter)(void *context);
@@ -65,6 +75,8 @@ typedef struct {
   PyObject *(*give)(DLManagedTensorVersioned *, void *, PyObject *);
   PyObject *(*wrap)(const DLTensor *, uint64_t, FDXDeleter, void *, void *, PyObject *);
   int (*context)(const DLManagedTensorVersioned *, const FDXContext **);
+  PyObject *(*signature)(const FDXArg *, int32_t);
+  int (*borrow_all)(PyObject *, PyObject *const *, FDXView *const *, int32_t);
 } FDXApi;
 
 /* Each source file has its own pointer, so every function below also imports if need be. */
@@ -100,6 +112,20 @@ static inline int fdx_borrow(PyObject *array, const FDXNeeds *needs, const FDXVi
                              FDXView *out) {
   out->owner = NULL;
   return FDX_API_READY() ? fdx_api->borrow(array, needs, beside, out) : -1;
+}
+
+/* A new reference to an fdx.Signature of count arguments. Make it once, when your module loads. */
+static inline PyObject *fdx_signature(const FDXArg *args, int32_t count) {
+  return FDX_API_READY() ? fdx_api->signature(args, count) : NULL;
+}
+
+/* Check arrays against an fdx.Signature and each other, and view each. The views are lasting, and
+ * on one device and one stream. Release each of them; after a failure, none holds anything. */
+static inline int fdx_borrow_all(PyObject *signature, PyObject *const *arrays,
+                                 FDXView *const *views, int32_t count) {
+  int32_t position;
+  for (position = 0; position < count; position++) views[position]->owner = NULL;
+  return FDX_API_READY() ? fdx_api->borrow_all(signature, arrays, views, count) : -1;
 }
 
 /* End a view once your work is queued. Harmless after a failure, or on a zeroed view. */

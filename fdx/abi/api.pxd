@@ -12,6 +12,7 @@ cdef extern from "fdx_api.h":
         FDX_NEED_ROW_MAJOR
         FDX_NEED_COLUMN_MAJOR
         FDX_MAY_COPY
+        FDX_NEED_LASTING
         FDX_ANY_NDIM
 
     const char* FDX_API_CAPSULE
@@ -23,6 +24,13 @@ cdef extern from "fdx_api.h":
         int32_t device_type
         uint32_t flags
         uint32_t alignment
+
+    ctypedef struct FDXArg:
+        FDXNeeds needs
+        const char* shape
+        const DLDataType* dtypes
+        const char* dtype_of
+        int32_t optional
 
     ctypedef struct FDXView:
         DLTensor tensor
@@ -47,11 +55,17 @@ cdef extern from "fdx_api.h":
         object (*give)(DLManagedTensorVersioned*, void*, PyObject*)
         object (*wrap)(const DLTensor*, uint64_t, FDXDeleter, void*, void*, PyObject*)
         int (*context)(const DLManagedTensorVersioned*, const FDXContext**) except -1
+        object (*signature)(const FDXArg*, int32_t)
+        int (*borrow_all)(object, PyObject* const*, FDXView* const*, int32_t) except -1
 
     # The header describes these. For `like`, None stands for NULL.
     int fdx_import() except -1
     int fdx_borrow(
         object array, const FDXNeeds* needs, const FDXView* beside, FDXView* out
+    ) except -1
+    object fdx_signature(const FDXArg* args, int32_t count)
+    int fdx_borrow_all(
+        object signature, PyObject* const* arrays, FDXView* const* views, int32_t count
     ) except -1
     void fdx_release(FDXView* view) noexcept
     int fdx_empty(

@@ -25,17 +25,33 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True, init=False, repr=False)
 class Arg:
-    """The constraints on one argument of a Signature. Whatever is left out is not constrained.
+    """What a kernel asks of one argument of a Signature. Whatever is left out is not constrained.
 
-    dtype       one dtype, or a set of them
-    shape       as in jaxtyping: "m k", "... 3", "*batch #n _", or "" for no axes
-    dtype_of    the name of an argument whose dtype this one must have
-    device      "cpu", "cuda" for any GPU, or one device
-    contiguous  True or "C" for row-major, "F" for column-major
-    align       the bytes to which the first element is aligned; always at least its own size
-    writable    the kernel writes to it, so it is never copied, and must not overlap itself
-    optional    it may be None, or left out
-    copy        a copy is allowed, where the array cannot be used as it is
+    Args:
+        dtype: One dtype, or a set of them, in any framework's spelling.
+        shape: Symbols as in jaxtyping, such as "m k", "... 3" or "*batch #n _". A name stands for
+            the same extent in every argument of a call. "" means no axes.
+        dtype_of: The name of an argument whose dtype this one must have.
+        device: "cpu", "cuda" for any GPU, or one device.
+        contiguous: True or "C" for row-major, and "F" for column-major.
+        align: The bytes to which the first element is aligned. It is always aligned to at least
+            its own size.
+        writable: The kernel writes to the array, so it is never copied, and no two of its elements
+            may share an address.
+        optional: The argument may be None, or be left out.
+        copy: fdx may copy an array that has the wrong layout, alignment or device. It never
+            changes a dtype.
+
+    Returns:
+        An immutable declaration, whose attributes hold the arguments in a normal form.
+
+    Raises:
+        BadArgumentError: A value cannot be understood, or both `writable` and `copy` are set.
+
+    Examples:
+        >>> import fdx
+        >>> fdx.Arg({"f4", "f2"}, "*batch, n", contiguous=True)
+        fdx.Arg(dtype=['float16', 'float32'], shape='*batch n', contiguous='C')
     """
 
     dtype: tuple[DType, ...] | None

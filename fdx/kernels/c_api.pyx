@@ -1,12 +1,14 @@
 """The function table behind include/fdx_api.h, which describes each entry."""
 
+cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New, PyCapsule_SetName
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memset
 
 from fdx.abi.api cimport (
-    FDX_ANY_NDIM, FDX_API_CAPSULE, FDX_API_VERSION, FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR,
-    FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE, FDXApi, FDXDeleter, FDXNeeds, FDXView,
+    FDX_ANY_NDIM, FDX_API_CAPSULE, FDX_API_VERSION, FDX_NEED_LASTING, FDXApi, FDXDeleter, FDXNeeds,
+    FDXView,
 )
 from fdx.abi.context cimport FDXContext
 from fdx.abi.dlpack cimport DLDataType, DLDevice, DLManagedTensorVersioned, DLTensor, kDLCPU
@@ -25,32 +27,24 @@ from fdx.exchange.creation cimport allocate
 from fdx.frameworks.base cimport Framework
 from fdx.frameworks.numpy cimport measure_ndarray
 from fdx.frameworks.targets cimport aim_at, framework_like
+from fdx.frameworks.wrappers cimport may_be_mapped
+from fdx.kernels.declarations cimport check_needs, is_sensible, signature_of
 from fdx.kernels.fitting cimport (
     admit, fits, kernel_stream, move_to, name_argument, order_on, same_place,
+)
+from fdx.kernels.parameters cimport MATCHES, Binding, Parameter, match
+from fdx.kernels.signature cimport (
+    MAX_ARGUMENTS, MAX_NAMES, Signature, admit_all, parameter_at, unbind,
 )
 
 import numpy as np
 
 from fdx.errors import BadArgumentError, MalformedTensorError
 
-cdef enum:
-    KNOWN_FLAGS = FDX_NEED_WRITABLE | FDX_NEED_ROW_MAJOR | FDX_NEED_COLUMN_MAJOR | FDX_MAY_COPY
+cnp.import_array()  # For may_be_mapped.
 
 cdef object ndarray = np.ndarray
 cdef FDXNeeds NO_NEEDS = FDXNeeds(NULL, DLDataType(0, 0, 0), FDX_ANY_NDIM, 0, 0, 0)
-
-
-cdef inline bint is_sensible(const FDXNeeds* needs) noexcept:
-    return not (needs.flags & ~KNOWN_FLAGS or needs.alignment & (needs.alignment - 1))
-
-
-cdef inline int check_needs(const FDXNeeds* needs) except -1:
-    if not is_sensible(needs):
-        raise BadArgumentError(
-            f"FDXNeeds has flags {needs.flags:#x} and alignment {needs.alignment}; use the flags "
-            "of fdx_api.h, and 0 or a power of two"
-        )
-    return 0
 
 
 cdef inline int check_held(const FDXView* view) except -1:
@@ -97,21 +91,78 @@ cdef inline Tensor checked(
 
 
 cdef int borrow(object array, const FDXNeeds* needs, const FDXView* beside, FDXView* out) except -1:
-    cdef Layout layout
     if needs == NULL:
         needs = &NO_NEEDS
-    if (  # A NumPy array is its own owner, so it needs no Tensor.
-        type(array) is ndarray and is_sensible(needs)
+    cdef bint lasting = needs.flags & FDX_NEED_LASTING
+    if (
+        is_sensible(needs)
         and (beside == NULL or beside.owner != NULL and beside.tensor.device.device_type == kDLCPU)
-        and measure_ndarray(array, &out.tensor, &layout, out.axes)
-        and fits(&out.tensor, &layout, needs)
+        and describe_ndarray(array, needs, lasting, out)
     ):
         Py_INCREF(array)
-        out.flags, out.stream = layout.traits & READ_ONLY, NULL
-        out.owner, out.is_new = <PyObject*>array, False
+        out.owner = <PyObject*>array
     else:
-        fill(out, checked(array, needs, beside, True), False)
+        fill(out, checked(array, needs, beside, not lasting), False)
     return 0
+
+
+cdef inline bint describe_ndarray(
+    object array, const FDXNeeds* needs, bint lasting, FDXView* out
+) noexcept:
+    """Fill in all but the owner, if this is an ndarray that fits. It can own its view itself."""
+    cdef Layout layout
+    if type(array) is not ndarray or lasting and may_be_mapped(array):
+        return False
+    if not measure_ndarray(array, &out.tensor, &layout, out.axes):
+        return False
+    out.flags, out.stream, out.is_new = layout.traits & READ_ONLY, NULL, False
+    return fits(&out.tensor, &layout, needs)
+
+
+cdef int borrow_all(
+    object declared, PyObject* const* given, FDXView* const* views, int32_t count
+) except -1:
+    cdef PyObject* arrays[MAX_ARGUMENTS]
+    cdef PyObject* owners[MAX_ARGUMENTS]
+    cdef int position
+    if type(declared) is not Signature or (<Signature>declared).count != count:
+        raise BadArgumentError(f"expected an fdx.Signature of {count} arguments, not {declared!r}")
+    for position in range(count):
+        arrays[position] = <PyObject*>None if given[position] == NULL else given[position]
+    cdef bint described = describe_ndarrays(<Signature>declared, arrays, views)
+    if not described:
+        admit_all(<Signature>declared, arrays, None, owners)
+    for position in range(count):
+        if arrays[position] == <PyObject*>None:
+            memset(views[position], 0, sizeof(FDXView))
+        elif described:
+            Py_INCREF(<object>arrays[position])
+            views[position].owner = arrays[position]
+        else:
+            fill(views[position], <Tensor>owners[position], False)
+        if not described:
+            Py_DECREF(<object>owners[position])
+    return 0
+
+
+cdef inline bint describe_ndarrays(Signature self, PyObject** arrays, FDXView* const* views):
+    """True if all are ndarrays that match. Anything else, errors too, is left to admit_all()."""
+    cdef Binding bindings[MAX_NAMES]
+    cdef Parameter parameter
+    cdef FDXView* view
+    cdef int position
+    unbind(self, bindings)
+    for position in range(self.count):
+        parameter, view = parameter_at(self, position), views[position]
+        if arrays[position] == <PyObject*>None and parameter.optional:
+            continue
+        if (
+            parameter.device_id > 0
+            or not describe_ndarray(<object>arrays[position], &parameter.needs, True, view)
+            or match(parameter, position, &view.tensor, bindings) != MATCHES
+        ):
+            return False
+    return True
 
 
 cdef int empty(
@@ -222,4 +273,6 @@ api.take_capsule = take_capsule
 api.give = give
 api.wrap = wrap
 api.context = context
+api.signature = signature_of
+api.borrow_all = borrow_all
 table = PyCapsule_New(&api, FDX_API_CAPSULE, NULL)

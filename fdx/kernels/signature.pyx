@@ -3,30 +3,23 @@
 cimport cython
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
-from libc.stdint cimport int64_t, uint64_t
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
-from fdx.abi.api cimport (
-    FDX_ANY_NDIM, FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE,
-    FDXNeeds,
-)
 from fdx.abi.dlpack cimport DLDevice, DLDeviceType, kDLCPU
-from fdx.core.dtypes cimport VECTOR_ROW, DType, has_row
-from fdx.core.layout cimport MAX_AXES, axes_tuple, on_gpu, same_device
+from fdx.core.layout cimport on_gpu, same_device
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor
 from fdx.cuda.streams cimport read_stream
-from fdx.kernels.fitting cimport (
-    admit, kernel_stream, move_to, name_argument, order_on, same_dtype, same_place,
+from fdx.kernels.fitting cimport admit, kernel_stream, move_to, name_argument, order_on, same_place
+from fdx.kernels.parameters cimport (
+    ANY, MATCHES, Binding, Parameter, as_in, match, mismatch, new_parameter,
 )
 
 from functools import partial
 from types import MappingProxyType
 
-from fdx.errors import (
-    BadArgumentError, StreamError, UnsupportedDeviceError, UnsupportedDTypeError, type_name,
-)
-from fdx.kernels.arguments import Arg, parse_shape
+from fdx.errors import BadArgumentError, StreamError, UnsupportedDeviceError
+from fdx.kernels.arguments import Arg  # no-cython-lint: fdx takes it from here
 
 
 cdef extern from "Python.h":
@@ -45,92 +38,43 @@ cdef extern from *:
     void use_vectorcall "fdx_use_vectorcall"(PyTypeObject* kind, Py_ssize_t offset)
 
 
-cdef enum:
-    MAX_ARGUMENTS = 256
-    MAX_NAMES = 512
-    ANY = -1
-
-cdef struct Symbol:
-    int64_t extent  # Or ANY.
-    int slot  # Of its name, or ANY.
-    bint may_be_one
-
-# What a name stands for in one call: some axes of the first argument that has it, or its dtype.
-cdef struct Binding:
-    int argument  # Or ANY, while it is unbound.
-    int count
-    const int64_t* extents
-
-
-@cython.final
-cdef class Parameter:
-    """An Arg, in the form that a call reads."""
-    cdef str name
-    cdef bytes encoded_name
-    cdef object arg
-    cdef FDXNeeds needs
-    cdef bint optional
-    cdef int rank  # Among the arguments of a call, the first of the highest rank leads.
-    cdef int device_id  # Or ANY.
-    cdef tuple dtypes  # Only if there are several.
-    cdef uint64_t dtype_rows  # Those of them that have a row to themselves.
-    cdef int dtype_slot
-    cdef Symbol symbols[MAX_AXES]  # All but the one for many axes.
-    cdef int symbol_count
-    cdef int many_at  # How many symbols come before that one; ANY if there is none.
-    cdef int many_slot
-
-
-cdef Parameter new_parameter(str name, object arg, dict slots):
-    if not isinstance(arg, Arg):
-        raise BadArgumentError(f"argument {name!r} is a {type_name(arg)}; it must be an fdx.Arg")
-    cdef Parameter made = Parameter.__new__(Parameter)
-    made.name, made.encoded_name, made.arg, made.optional = name, name.encode(), arg, arg.optional
-    made.needs.name, made.needs.ndim = made.encoded_name, FDX_ANY_NDIM
-    made.needs.alignment = arg.align or 0
-    made.needs.flags = (
-        (FDX_NEED_WRITABLE if arg.writable else 0) | (FDX_MAY_COPY if arg.copy else 0)
-        | (FDX_NEED_ROW_MAJOR if arg.contiguous == "C" else 0)
-        | (FDX_NEED_COLUMN_MAJOR if arg.contiguous == "F" else 0)
-    )
-    made.rank = 3 if arg.writable else 2 if not arg.copy else arg.device is not None
-    made.device_id = made.dtype_slot = made.many_at = made.many_slot = ANY
-    if arg.device is not None:
-        made.needs.device_type, made.device_id = arg.device
-    if arg.dtype is not None and len(arg.dtype) == 1:
-        made.needs.dtype = (<DType?>arg.dtype[0]).dl
-    else:
-        made.dtypes = arg.dtype
-        for dtype in arg.dtype or ():
-            if (<DType?>dtype).row != VECTOR_ROW:
-                made.dtype_rows |= <uint64_t>1 << (<DType>dtype).row
-    for axis in parse_shape(arg.shape):
-        slot = ANY
-        if axis.name is not None:
-            slot = slots.setdefault("*" * axis.many + axis.name, len(slots))
-        if axis.many:
-            made.many_at, made.many_slot = made.symbol_count, slot
-        else:
-            extent = ANY if axis.extent is None else axis.extent
-            made.symbols[made.symbol_count] = Symbol(extent, slot, axis.may_be_one)
-            made.symbol_count += 1
-    return made
-
-
 @cython.final
 cdef class Signature:
-    """Checks a kernel's arguments: Signature(a=Arg("float32", "m k"), b=Arg("float32", "k n")).
+    """The array arguments of a kernel, checked against their declarations and against each other.
 
-    Call it with arrays of any framework, by position or by name, to get a tuple of Tensors. They
-    are on one device. On a GPU they are ready on one stream, which Tensor.stream names: `stream=`
-    if given, or else that of the first writable argument, or else that of the first argument.
+    Call it with arrays of any framework, by position or by name. It returns a tuple with a Tensor
+    for each argument, in the order of declaration, or None for an optional one that is absent.
+
+    The Tensors are on one device. On a GPU they are ready on one stream, which `Tensor.stream`
+    names. That is the call's `stream=` if it has one, and otherwise the stream of the leading
+    argument: the first writable one, or else the first that allows no copy, or else the first.
+
+    Args:
+        **args: An `Arg` for each argument, under its name. There may be up to 256.
+
+    Returns:
+        The signature, to be made once and called many times.
+
+    Raises:
+        BadArgumentError: A declaration is not valid. From a call: an array has the wrong shape,
+            or cannot be written to.
+        ExchangeError: From a call: another subclass, such as UnsupportedDTypeError, for any other
+            array that does not fit. The message names the argument.
+        TypeError: From a call: an argument is missing, unknown or given twice.
+
+    Examples:
+        >>> import numpy as np
+        >>> import fdx
+        >>> matmul = fdx.Signature(a=fdx.Arg("float32", "m k"), b=fdx.Arg("float32", "k n"))
+        >>> a, b = matmul(np.ones((2, 3), "float32"), np.ones((3, 4), "float32"))
+        >>> a.shape, b.strides
+        ((2, 3), (4, 1))
+        >>> try:
+        ...     matmul(a, a)
+        ... except ValueError as error:
+        ...     print(error)
+        argument 'b': expected shape (k, n) with k = 3 as in argument 'a', and got (2, 3)
     """
-    cdef void* entry  # The vectorcall function.
-    cdef int count, slot_count
-    cdef tuple parameters
-    cdef dict positions
-    cdef tuple slot_names
-    cdef readonly object args
 
     def __cinit__(self, /, **args):
         cdef dict slots = {}
@@ -210,22 +154,31 @@ cdef object call_by_name(Signature self, PyObject** given, Py_ssize_t count, PyO
     return check(self, arrays, stream)
 
 
-cdef inline Parameter parameter_at(Signature self, Py_ssize_t position):
-    return <Parameter>PyTuple_GET_ITEM(self.parameters, position)
-
-
 cdef object check(Signature self, PyObject** arrays, object stream):
-    cdef Binding bindings[MAX_NAMES]
     # Not yet a tuple: reading an array can run code that would find its empty places.
     cdef PyObject* tensors[MAX_ARGUMENTS]
-    cdef int position, count = self.count, held = 0
+    cdef int position
+    admit_all(self, arrays, stream, tensors)
+    try:
+        result = PyTuple_New(self.count)
+    except MemoryError:
+        drop(tensors, self.count)
+        raise
+    for position in range(self.count):
+        PyTuple_SET_ITEM(result, position, <object>tensors[position])
+    return result
+
+
+cdef int admit_all(Signature self, PyObject** arrays, object stream, PyObject** tensors) except -1:
+    """Fill `tensors` with new references, each to a Tensor or None. A failure leaves none."""
+    cdef Binding bindings[MAX_NAMES]
+    cdef int position, outcome, held = 0
     cdef bint all_on_cpu = True
     cdef Parameter parameter = None
     cdef Tensor tensor
-    for position in range(self.slot_count):
-        bindings[position].argument = ANY
+    unbind(self, bindings)
     try:
-        for position in range(count):
+        for position in range(self.count):
             parameter = parameter_at(self, position)
             if arrays[position] == <PyObject*>None and parameter.optional:
                 tensor = None
@@ -236,24 +189,28 @@ cdef object check(Signature self, PyObject** arrays, object stream):
                 )
                 if parameter.device_id > 0 or tensor.dl.device.device_type != kDLCPU:
                     tensor, all_on_cpu = on_own_device(parameter, tensor), False
-                if parameter.dtypes is not None or parameter.dtype_slot != ANY:
-                    match_dtype(self, parameter, position, tensor, tensors, bindings)
-                match_shape(self, parameter, position, tensor, bindings)
+                outcome = match(parameter, position, &tensor.dl, bindings)
+                if outcome != MATCHES:
+                    raise mismatch(
+                        self.parameters, position, &tensor.dl, outcome, bindings, self.slot_names
+                    )
             Py_INCREF(tensor)
             tensors[position], held = <PyObject*>tensor, position + 1
         parameter = None
         if not all_on_cpu or stream is not None:
             bring_together(self, tensors, stream)
-        result = PyTuple_New(count)
     except BaseException as error:
-        for position in range(held):
-            Py_XDECREF(tensors[position])
+        drop(tensors, held)
         if parameter is not None:
             name_argument(error, &parameter.needs)
         raise
+    return 0
+
+
+cdef void drop(PyObject** tensors, int count) noexcept:
+    cdef int position
     for position in range(count):
-        PyTuple_SET_ITEM(result, position, <object>tensors[position])
-    return result
+        Py_XDECREF(tensors[position])
 
 
 cdef inline PyObject* sibling_of(int position, PyObject** arrays, PyObject** tensors) noexcept:
@@ -268,98 +225,6 @@ cdef inline Tensor on_own_device(Parameter parameter, Tensor tensor):
     if parameter.device_id == ANY or same_place(tensor.dl.device, device):
         return tensor
     return move_to(tensor, &parameter.needs, device, "")
-
-
-cdef inline int match_dtype(
-    Signature self, Parameter parameter, int position, Tensor tensor, PyObject** tensors,
-    Binding* bindings,
-) except -1:
-    cdef Binding* binding
-    if parameter.dtypes is not None and not has_row(parameter.dtype_rows, tensor.layout.row):
-        require_listed_dtype(parameter, tensor)
-    if parameter.dtype_slot != ANY:
-        binding = &bindings[parameter.dtype_slot]
-        if binding.argument == ANY:
-            binding.argument = position
-        elif not same_dtype((<Tensor>tensors[binding.argument]).dl.dtype, tensor.dl.dtype):
-            raise wrong_dtype(
-                f"{(<Tensor>tensors[binding.argument]).dtype}{as_in(self, binding.argument)}",
-                tensor,
-            )
-    return 0
-
-
-cdef int require_listed_dtype(Parameter parameter, Tensor tensor) except -1:
-    if tensor.dtype not in parameter.dtypes:
-        raise wrong_dtype(" or ".join(map(str, parameter.dtypes)), tensor)
-    return 0
-
-
-cdef object wrong_dtype(str expected, Tensor tensor):
-    return UnsupportedDTypeError(
-        f"expected dtype {expected}, and got {tensor.dtype}; convert it first"
-    )
-
-
-cdef inline int match_shape(
-    Signature self, Parameter parameter, int position, Tensor tensor, Binding* bindings
-) except -1:
-    cdef int index, spare = tensor.dl.ndim - parameter.symbol_count
-    cdef const int64_t* extent = tensor.dl.shape
-    cdef Symbol* symbol
-    cdef Binding* binding
-    if spare < 0 or spare and parameter.many_at == ANY:
-        raise wrong_shape(self, parameter, tensor, ANY, bindings)
-    if parameter.many_slot != ANY:
-        binding = &bindings[parameter.many_slot]
-        if binding.argument == ANY:
-            binding[0] = Binding(position, spare, extent + parameter.many_at)
-        elif not same_extents(binding, extent + parameter.many_at, spare):
-            raise wrong_shape(self, parameter, tensor, parameter.many_slot, bindings)
-    for index in range(parameter.symbol_count):
-        if index == parameter.many_at:
-            extent += spare
-        symbol = &parameter.symbols[index]
-        if symbol.may_be_one and extent[0] == 1:
-            pass
-        elif symbol.slot != ANY:
-            binding = &bindings[symbol.slot]
-            if binding.argument == ANY:
-                binding[0] = Binding(position, 1, extent)
-            elif binding.extents[0] != extent[0]:
-                raise wrong_shape(self, parameter, tensor, symbol.slot, bindings)
-        elif symbol.extent != ANY and symbol.extent != extent[0]:
-            raise wrong_shape(self, parameter, tensor, ANY, bindings)
-        extent += 1
-    return 0
-
-
-cdef inline bint same_extents(Binding* binding, const int64_t* extents, int count) noexcept:
-    cdef int axis
-    if binding.count != count:
-        return False
-    for axis in range(count):
-        if binding.extents[axis] != extents[axis]:
-            return False
-    return True
-
-
-cdef str as_in(Signature self, int position):
-    return f" as in argument {parameter_at(self, position).name!r}"
-
-
-cdef object wrong_shape(
-    Signature self, Parameter parameter, Tensor tensor, int slot, Binding* bindings
-):
-    cdef str bound = ""
-    if slot != ANY:
-        name = self.slot_names[slot]
-        extents = axes_tuple(bindings[slot].extents, bindings[slot].count)
-        bound = f" with {name} = {extents if name.startswith('*') else extents[0]}"
-        bound += as_in(self, bindings[slot].argument)
-    return BadArgumentError(
-        f"expected shape ({', '.join(parameter.arg.shape.split())}){bound}, and got {tensor.shape}"
-    )
 
 
 cdef int find_leader(Signature self, PyObject** tensors) noexcept:
@@ -395,11 +260,12 @@ cdef int bring_together(Signature self, PyObject** tensors, object wanted_stream
             continue
         try:
             if not same_place(tensor.dl.device, device):
-                tensor = move_to(tensor, &parameter.needs, device, as_in(self, leader))
+                whose = as_in(self.parameters, leader)
+                tensor = move_to(tensor, &parameter.needs, device, whose)
                 if parameter.device_id not in (ANY, tensor.dl.device.device_id):
                     raise UnsupportedDeviceError(
                         f"it must be on {parameter.arg.device}, and also on {tensor.device}"
-                        f"{as_in(self, leader)}; move that one"
+                        f"{whose}; move that one"
                     )
             if stream is not None:
                 tensor = order_on(tensor, stream)

@@ -5,8 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_script
+from support import run_script
 
+import fdx
+
+HERE = Path(__file__).parent
 QUICK = "-O0 -g0"
 
 
@@ -20,18 +23,19 @@ def load(folder, name):
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    def run(source, name, script="setup.py", flags=""):
+    def run(source, name, flags=""):
         folder = tmp_path_factory.mktemp(name)
         shutil.copytree(source, folder, dirs_exist_ok=True)
         run_script(
             f"""
             import os, runpy, sys
             os.chdir({str(folder)!r})
-            sys.argv = [{script!r}, "build_ext", "--inplace"]
-            runpy.run_path({script!r}, run_name="__main__")
+            sys.argv = ["setup.py", "build_ext", "--inplace"]
+            runpy.run_path("setup.py", run_name="__main__")
             """,
             CFLAGS=f"{QUICK} {flags}",
-            CXXFLAGS=QUICK,
+            CXXFLAGS=f"{QUICK} {flags}",
+            MODULE=name,
         )
         return load(folder, name)
 
@@ -39,12 +43,30 @@ def build(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def probe(build):
-    return build(Path(__file__).parent / "probe", "probe")
+def current_probe(build):
+    return build(HERE / "probe", "probe")
 
 
 @pytest.fixture(scope="session")
-def silu(build):
-    if shutil.which("nvcc") is None:
-        pytest.skip("needs nvcc")
-    return build(ROOT / "examples" / "cuda_extension", "silu", "build.py")
+def released_probe(build, tmp_path_factory):
+    """The probe as it would have been built against fdx 0.1.0. That header never changes."""
+    include = shutil.copytree(fdx.get_include(), tmp_path_factory.mktemp("released") / "include")
+    shutil.copy(HERE / "released" / "fdx_api.h", include)
+    return build(HERE / "probe", "probe", f"-I{include}")
+
+
+@pytest.fixture(params=["current", "released"])
+def probe(request):
+    return request.getfixturevalue(f"{request.param}_probe")
+
+
+@pytest.fixture(scope="session")
+def with_nanobind(build):
+    pytest.importorskip("nanobind")
+    return build(HERE / "bindings", "with_nanobind")
+
+
+@pytest.fixture(scope="session")
+def with_pybind11(build):
+    pytest.importorskip("pybind11")
+    return build(HERE / "bindings", "with_pybind11")

@@ -22,6 +22,10 @@ VALUES = np.arange(6, dtype="f4").reshape(2, 3)
 FLOAT32, READ_ONLY, IS_COPIED = (2, 32, 1), 1, 2
 
 
+def test_the_released_probe_knows_the_shorter_table(released_probe):
+    assert released_probe.TABLE_BYTES == 72
+
+
 @pytest.mark.parametrize("place", HOST_PLACES)
 def test_borrow(probe, place):
     array = make_array(place, VALUES)
@@ -63,7 +67,7 @@ def test_borrow_refuses(probe, torch):
         (VALUES, {"beside": elsewhere}, "expected device metal:0"),
         (VALUES, {"flags": probe.COLUMN_MAJOR}, "Fortran-contiguous"),
         (VALUES.T, {"flags": probe.WRITABLE | probe.ROW_MAJOR | probe.MAY_COPY}, "never copied"),
-        (VALUES, {"flags": 16}, "flags 0x10"),
+        (VALUES, {"flags": 32}, "flags 0x20"),
         (VALUES, {"alignment": 12}, "power of two"),
         (b"abcd", {"flags": probe.WRITABLE}, "read-only"),
         (torch.tensor([1j]).conj(), {}, "lazy conj"),
@@ -183,7 +187,7 @@ def test_the_headers_compile_in_any_order(tmp_path, language, headers):
     [
         ("VERSION 1u", "VERSION 0u", "version 0 .* version 1 .*rebuild the extension"),
         ("VERSION 1u", "VERSION 2u", "version 2 .* version 1 .*upgrade fdx"),
-        ("} FDXApi;", "void *later; } FDXApi;", "80 bytes.*72 bytes.*upgrade fdx"),
+        ("} FDXApi;", "void *later; } FDXApi;", "96 bytes.*88 bytes.*upgrade fdx"),
     ],
 )
 def test_another_version_is_an_import_error(tmp_path, old, new, message):

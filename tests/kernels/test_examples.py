@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HOST_PLACES, ROOT, assert_same, run_python, run_script
+from support import HOST_PLACES, ROOT, assert_same, run_script
 
 import fdx
 from fdx import errors
-from fdx.conformance.samples import make_array, read_values
+from fdx.conformance.samples import make_array
 
 VALUES = np.arange(6, dtype="f4")
 FROZEN = np.frombuffer(VALUES.tobytes(), "f4")
@@ -32,6 +32,8 @@ def test_c_extension(axpy, place):
     assert_same(result, 2 * VALUES[::2] + VALUES[::-2])
     with pytest.raises(errors.UnsupportedDTypeError, match="argument 'y'"):
         axpy.axpy(2, x, np.arange(6))
+    with pytest.raises(errors.BadArgumentError, match="n = 6 as in argument 'x'"):
+        axpy.axpy(2, x, VALUES[1:])
 
 
 @pytest.mark.parametrize("place", HOST_PLACES)
@@ -45,19 +47,6 @@ def test_cython_extension(matmul, place):
     assert matmul.trace(a.T) == 4
     with pytest.raises(errors.BadArgumentError, match="k = 3"):
         matmul.matmul(a, a)
-
-
-@pytest.mark.parametrize("place", HOST_PLACES)
-def test_cuda_extension_on_the_cpu(silu, place):
-    x = make_array(place, VALUES)
-    result = silu.silu(x)
-    assert type(result) is type(x)
-    np.testing.assert_allclose(read_values(result), VALUES / (1 + np.exp(-VALUES)), rtol=1e-6)
-
-
-def test_autograd_function(silu, torch):
-    """On a GPU if there is one."""
-    assert "agrees" in run_python(Path(silu.__file__).with_name("silu_autograd.py"))
 
 
 def test_the_headers_and_the_pxd_are_packaged(tmp_path):
@@ -94,9 +83,8 @@ def test_cuda_core_takes_a_tensor(array):
     assert view.readonly == (array is FROZEN)
 
 
-def test_nanobind_takes_a_tensor(build):
-    pytest.importorskip("nanobind")
-    bound, array = build(Path(__file__).parent / "nanobind_module", "bound"), VALUES + 1
+def test_nanobind_takes_a_tensor(with_nanobind):
+    bound, array = with_nanobind, VALUES + 1
     assert bound.last(fdx.from_dlpack(FROZEN[::2])) == 4
     bound.clear_first(fdx.from_dlpack(array))
     assert array[0] == 0

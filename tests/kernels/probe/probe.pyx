@@ -1,4 +1,4 @@
-"""Every call of the C API, through the public .pxd, and a library with an exchange table."""
+"""The calls of fdx 0.1.0, through the public .pxd, and a library with an exchange table."""
 
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_DECREF, Py_INCREF
@@ -6,15 +6,16 @@ from libc.stdint cimport int32_t, int64_t, uintptr_t
 
 from fdx.api cimport (
     FDX_MAY_COPY, FDX_NEED_COLUMN_MAJOR, FDX_NEED_ROW_MAJOR, FDX_NEED_WRITABLE, DLDataType,
-    DLDevice, DLDeviceType, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor, FDXContext,
-    FDXNeeds, FDXView, fdx_borrow, fdx_context, fdx_empty, fdx_give, fdx_release, fdx_take,
-    fdx_take_capsule, fdx_to_like, fdx_wrap, kDLFloat,
+    DLDevice, DLDeviceType, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor, FDXApi,
+    FDXContext, FDXNeeds, FDXView, fdx_borrow, fdx_context, fdx_empty, fdx_give, fdx_release,
+    fdx_take, fdx_take_capsule, fdx_to_like, fdx_wrap, kDLFloat,
 )
 
 import fdx
 
 WRITABLE, ROW_MAJOR = FDX_NEED_WRITABLE, FDX_NEED_ROW_MAJOR
 COLUMN_MAJOR, MAY_COPY = FDX_NEED_COLUMN_MAJOR, FDX_MAY_COPY
+TABLE_BYTES = sizeof(FDXApi)
 cdef DLDataType FLOAT32 = DLDataType(kDLFloat, 32, 1)
 
 

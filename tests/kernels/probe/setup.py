@@ -1,5 +1,6 @@
-"""Builds the probe of the C API."""
+"""Builds the probe of the C API that $MODULE names."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -7,10 +8,11 @@ from setuptools import Extension, setup
 
 import fdx
 
+name = os.environ["MODULE"]
 setup(
-    name="probe",
+    name=name,
     ext_modules=cythonize(
-        Extension("probe", ["probe.pyx"], include_dirs=[fdx.get_include()]),
+        Extension(name, [f"{name}.pyx"], include_dirs=[fdx.get_include()]),
         # Cython looks for fdx/api.pxd on sys.path, which misses an editable install.
         include_path=[str(Path(fdx.__file__).parent.parent)],
     ),
