@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import run_script
+from support import ROOT, run_python, run_script
 
 import fdx
 
@@ -70,3 +70,19 @@ def with_nanobind(build):
 def with_pybind11(build):
     pytest.importorskip("pybind11")
     return build(HERE / "bindings", "with_pybind11")
+
+
+@pytest.fixture(scope="session")
+def decay_scan(tmp_path_factory):
+    """The C++ example, installed by pip and scikit-build-core. It has CUDA code if nvcc is here."""
+    pytest.importorskip("scikit_build_core"), pytest.importorskip("nanobind")
+    folder = tmp_path_factory.mktemp("decay_scan")
+    run_python(
+        *("-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"),
+        *("--target", folder, "-Ccmake.build-type=Debug", ROOT / "examples" / "cpp_extension"),
+        # What fdx's entry point tells scikit-build-core, for a checkout that is not installed.
+        CMAKE_PREFIX_PATH=str(Path(fdx.__file__).parent),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        return importlib.import_module("decay_scan")

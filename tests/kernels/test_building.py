@@ -1,11 +1,12 @@
 """What a build is told, and what the C++ headers accept and refuse when they are compiled."""
 
+import re
 import shlex
 import shutil
 import subprocess
 
 import pytest
-from support import run_python
+from support import ROOT, run_python
 
 import fdx
 from fdx.commands.main import main
@@ -103,3 +104,10 @@ def test_misuse_does_not_compile():
     errors = "\n".join(line for line in output.splitlines() if "error" in line)
     for message in misuses.values():
         assert message in errors
+
+
+def test_the_guides_cpp_compiles():
+    nanobind = pytest.importorskip("nanobind")
+    source = re.search("```cpp\n(.*?)```", (ROOT / "docs" / "kernels.md").read_text(), re.S)[1]
+    flags = [*shlex.split(include_flags()), f"-I{nanobind.include_dir()}", "-std=c++17"]
+    assert run("c++", *flags, "-fsyntax-only", "-xc++", "-", source=source).stderr == ""

@@ -7,14 +7,13 @@ from support import assert_same, places
 
 import fdx
 from fdx import Arg, Signature, errors
-from fdx.conformance.samples import make_array, read_values
+from fdx.conformance.samples import make_array
 
 pytestmark = pytest.mark.gpu
 GPU_PLACES = places("torch@cuda", "cupy@cuda", "jax@cuda")
 VALUES = np.arange(24, dtype="f4").reshape(2, 3, 4)
 PAIR = Signature(a=Arg(), b=Arg())
 ROUNDS = 100
-LARGE = 40  # From here on, silu(x) is x in float32.
 
 
 @pytest.fixture(autouse=True)
@@ -23,13 +22,10 @@ def idle_gpu(torch):
     torch.cuda.synchronize()
 
 
-@pytest.mark.parametrize("place", GPU_PLACES)
-def test_the_kernel_serves_each_framework(silu, place):
-    x = make_array(place, VALUES)
-    for array, values in ((x, VALUES), (x[:, ::2], VALUES[:, ::2])):
-        result = silu.silu(array)
-        assert type(result) is type(x)
-        np.testing.assert_allclose(read_values(result), values / (1 + np.exp(-values)), rtol=1e-5)
+@pytest.fixture
+def copy(decay_scan):
+    """The example's kernel, which copies a matrix of one column."""
+    return lambda x: decay_scan.scan(x, x)
 
 
 @pytest.mark.parametrize("place", GPU_PLACES)
@@ -59,53 +55,53 @@ def test_a_copied_argument_does_not_name_its_siblings_stream(torch):
     assert out.stream == side.cuda_stream
 
 
-def test_the_kernel_runs_on_torchs_stream(silu, torch):
+def test_the_kernel_runs_on_torchs_stream(copy, torch):
     side = torch.cuda.Stream()
 
     def one_round(n):
         delay(side)
-        return silu.silu(x.fill_(n + LARGE))[0].item() - LARGE
+        return copy(x.fill_(n))[0].item()
 
     with torch.cuda.stream(side):
-        x = torch.zeros(8, device="cuda")
+        x = torch.zeros(8, 1, device="cuda")
         assert count_wrong(one_round, ROUNDS) == 0
 
 
-def test_the_kernel_runs_on_cupys_stream(silu, cupy):
+def test_the_kernel_runs_on_cupys_stream(copy, cupy):
     def one_round(n):
         delay(side)
-        x.fill(n + LARGE)
-        return silu.silu(x)[0].item() - LARGE
+        x.fill(n)
+        return copy(x)[0].item()
 
     with cupy.cuda.Stream(non_blocking=True) as side:
-        x = cupy.zeros(8, "f4")
+        x = cupy.zeros((8, 1), "f4")
         assert count_wrong(one_round, ROUNDS) == 0
 
 
-def test_the_kernel_in_torchs_capture(silu, torch):
-    x, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
-    silu.silu(x)
+def test_the_kernel_in_torchs_capture(copy, torch):
+    x, graph = torch.ones(8, 1, device="cuda"), torch.cuda.CUDAGraph()
+    copy(x)
     with torch.cuda.graph(graph):
-        result = silu.silu(x + LARGE)
+        result = copy(x + 1)
     for n in (3, 5):
         x.fill_(n)
         graph.replay()
-        assert result.tolist() == [n + LARGE] * 8
+        assert result.tolist() == [[n + 1]] * 8
 
 
-def test_the_kernel_in_cupys_capture(silu, cupy):
+def test_the_kernel_in_cupys_capture(copy, cupy):
     with cupy.cuda.Stream(non_blocking=True) as side:
-        x = cupy.ones(8, "f4")
-        silu.silu(x)  # Also leaves a block in CuPy's pool, which cannot grow in a capture.
+        x = cupy.ones((8, 1), "f4")
+        copy(x)  # Also leaves a block in CuPy's pool, which cannot grow in a capture.
         side.begin_capture()
         try:
-            result = silu.silu(x)
+            result = copy(x)
         finally:
             graph = side.end_capture()
-        for n in (LARGE, LARGE + 1):
+        for n in (3, 5):
             x.fill(n)
             graph.launch(side)
-            assert result.tolist() == [n] * 8
+            assert result.tolist() == [[n]] * 8
 
 
 def test_which_stream_a_call_gets(torch, cupy, probe):
@@ -120,6 +116,32 @@ def test_which_stream_a_call_gets(torch, cupy, probe):
         ]:
             assert [tensor.stream for tensor in tensors] == [handle] * 2
         assert probe.borrow(b, beside=probe.borrow(a)).fields["stream"] == first.cuda_stream
+
+
+def test_views_in_cpp_know_their_device_and_share_a_stream(torch, cupy, with_nanobind):
+    first, second = torch.cuda.Stream(), cupy.cuda.Stream()
+    with torch.cuda.stream(first), second:
+        a, b = torch.ones(2, 2, device="cuda"), cupy.ones(2, "f4")
+        assert with_nanobind.streams(a, b) == (first.cuda_stream,) * 2
+        assert with_nanobind.streams(b, a) == (second.ptr,) * 2
+        with_nanobind.on_cuda(b)
+    for call in (lambda: with_nanobind.scaled(a, 1), lambda: with_nanobind.streams(a, VALUES)):
+        with pytest.raises(errors.UnsupportedDeviceError, match="expected device"):
+            call()
+    assert a.resize_(1000)[3] == 1  # No view is left to lock its storage.
+
+
+def test_a_checked_function_waits_for_an_argument_on_another_stream(decay_scan, torch, cupy):
+    ours, theirs = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+
+    def one_round(n):
+        delay(theirs if n % 2 else ours)
+        x.fill(n)
+        return decay_scan.scan(decay, x)[0].item()
+
+    with torch.cuda.stream(ours), theirs:
+        decay, x = torch.zeros(8, 1, device="cuda"), cupy.zeros((8, 1), "f4")
+        assert count_wrong(one_round, ROUNDS) == 0
 
 
 def test_streams_are_ordered_into_the_kernel_and_back(torch, cupy):
