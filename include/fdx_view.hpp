@@ -38,15 +38,6 @@ struct Access;
 // The part of a View that does not depend on its parameters.
 class ViewBase {
  public:
-  ViewBase(ViewBase &&other) noexcept { take(other); }
-  ViewBase &operator=(ViewBase &&other) noexcept {
-    if (this != &other) {
-      release();
-      take(other);
-    }
-    return *this;
-  }
-
   // False for an empty View: one that is new, released, moved from or made from None.
   explicit operator bool() const noexcept { return raw_.owner != nullptr; }
 
@@ -87,6 +78,14 @@ class ViewBase {
 
  protected:
   ViewBase() noexcept { clear(); }
+  ViewBase(ViewBase &&other) noexcept { take(other); }
+  ViewBase &operator=(ViewBase &&other) noexcept {
+    if (this != &other) {
+      release();
+      take(other);
+    }
+    return *this;
+  }
   ~ViewBase() { release(); }
 
  private:
@@ -218,10 +217,11 @@ class View : public ViewBase {
   template <class E = Element>
   Qualified<E> *data() const {
     if constexpr (!std::is_void_v<E>) {
-      static_assert(detail::Allowed<E>::count == 1, "name one type, as in view.data<float>()");
-      constexpr DLDataType wanted = DTypeOf<std::remove_const_t<E>>::value;
-      static_assert(8 * sizeof(E) == wanted.bits * wanted.lanes, "DTypeOf has the wrong size");
-      if (!std::is_same_v<E, Element> && *this && !detail::Allowed<E>::has(dtype())) {
+      using Wanted = detail::Allowed<std::remove_const_t<E>>;
+      static_assert(Wanted::count == 1, "name one type, as in view.data<float>()");
+      static_assert(8 * sizeof(E) == Wanted::list[0].bits * Wanted::list[0].lanes,
+                    "this type's size is not that of its DTypeOf");
+      if (!std::is_same_v<E, Element> && *this && !Wanted::has(dtype())) {
         throw std::invalid_argument("this fdx::View was read as a type that its array is not");
       }
     }

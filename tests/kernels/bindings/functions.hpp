@@ -104,7 +104,7 @@ void define_functions(Module &m) {
   m.def("empty", [](const In &x, std::vector<int64_t> shape) {
     return fdx::empty(x, static_cast<int>(shape.size()), shape.data());
   });
-  m.def("misread", [](const View<const void> &x) { return x.span<double, 1>()(0); });
+  m.def("misread", [](const View<const void> &x) { return x.span<const double, 1>()(0); });
 
   m.def("keep", [](In x) { kept = std::move(x); });
   m.def("read_kept", [] { return kept(kept.shape(0) - 1, kept.shape(1) - 1); });
