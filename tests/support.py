@@ -54,6 +54,11 @@ def assert_same(array, expected):
     assert same_bits(found, np.asarray(expected)), f"{found!r} is not {expected!r}"
 
 
+def compile_library(source, path):
+    command = ["cc", "-xc", "-", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-o", path]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
 def run_python(*arguments, status=0, timeout=300, **environment):
     """Whatever may crash runs in a process of its own. Return what it printed."""
     search_path = [str(Path(fdx.__file__).parent.parent), str(ROOT / "tests")]
