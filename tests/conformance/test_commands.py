@@ -1,6 +1,7 @@
 """`fdx check`, `fdx abi`, and the suites under a user's pytest."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 from shutil import which
@@ -15,7 +16,7 @@ from fdx.conformance.suites.suite import CASES
 
 BROKEN = Path(__file__).with_name("broken.py")
 NARROWS = [f"{BROKEN}:narrows", "-k", "consumer.dtype.int64", "-k", "consumer.dtype.int32"]
-HEADER = (ROOT / "include" / "dlpack.h").read_text()
+HEADER = re.sub(r".*since 1\.4.*\n", "", (ROOT / "include" / "dlpack.h").read_text())  # As of 1.3.
 
 
 @pytest.fixture

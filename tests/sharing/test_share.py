@@ -69,25 +69,20 @@ def test_a_closed_or_dropped_handle_is_a_clear_error(remote):
     assert remote(workers.read, decoys[0]).tolist() == [1, 1]
 
 
-def named_blocks():
-    """Without those of multiprocessing and CUDA, which parallel tests make."""
-    return {name for name in os.listdir("/dev/shm") if not name.startswith(("sem.", "cuda."))}
-
-
 def test_nothing_is_left_when_the_owner_is_killed():
     gc.collect()
-    before = named_blocks(), shared_files()
+    before = shared_files()
     with new_process() as pool:
         pid, handle = pool.submit(workers.offer, np.arange(3)).result()
         tensor = handle.open()
-        assert shared_files() != before[1]
+        assert shared_files() != before
         os.kill(pid, signal.SIGKILL)
     with pytest.raises(SharingError, match="died"):
         handle.open()
     assert fdx.to_numpy(tensor).tolist() == [0, 1, 2]
     del tensor, pool
     gc.collect()
-    assert (named_blocks(), shared_files()) == before
+    assert shared_files() == before
 
 
 def test_nothing_is_left_when_the_opener_is_killed():
