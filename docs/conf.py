@@ -12,6 +12,7 @@ copyright = "the fdx authors"
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
+smartquotes = False  # Quoted text in a docstring is usually a Python string.
 
 default_role = "py:obj"  # In a docstring, `name` is a link if fdx has that name, and else code.
 autodoc_default_options = {"members": True}
