@@ -29,7 +29,7 @@ class Arg:
 
     Args:
         dtype: One dtype, or a set of them, in any framework's spelling.
-        shape: Symbols as in jaxtyping, such as "m k", "... 3" or "*batch #n _". A name stands for
+        shape: Symbols as in jaxtyping, such as "m k", "... 3" or `"*batch #n _"`. A name stands for
             the same extent in every argument of a call. "" means no axes.
         dtype_of: The name of an argument whose dtype this one must have.
         device: "cpu", "cuda" for any GPU, or one device.

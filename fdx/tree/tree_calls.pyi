@@ -22,7 +22,8 @@ def from_dlpack(
         copy: As in `fdx.from_dlpack`, for each array.
         device: As in `fdx.from_dlpack`, for each array.
         stream: As in `fdx.from_dlpack`, for each array.
-        dtype: As in `fdx.from_dlpack`, for each array.
+        dtype: As in `fdx.from_dlpack`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.from_dlpack`, for each array.
 
     Returns:
@@ -49,7 +50,8 @@ def to_numpy(
     Args:
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         copy: As in `fdx.to_numpy`, for each array.
-        dtype: As in `fdx.to_numpy`, for each array.
+        dtype: As in `fdx.to_numpy`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_numpy`, for each array.
 
     Returns:
@@ -85,7 +87,8 @@ def to_torch(
         copy: As in `fdx.to_torch`, for each array.
         device: As in `fdx.to_torch`, for each array.
         allow_readonly: As in `fdx.to_torch`, for each array.
-        dtype: As in `fdx.to_torch`, for each array.
+        dtype: As in `fdx.to_torch`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_torch`, for each array.
 
     Returns:
@@ -121,7 +124,8 @@ def to_cupy(
         copy: As in `fdx.to_cupy`, for each array.
         device: As in `fdx.to_cupy`, for each array.
         allow_readonly: As in `fdx.to_cupy`, for each array.
-        dtype: As in `fdx.to_cupy`, for each array.
+        dtype: As in `fdx.to_cupy`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_cupy`, for each array.
 
     Returns:
@@ -132,8 +136,8 @@ def to_cupy(
         BadArgumentError: The tree holds itself, or is nested more than 100 deep.
 
     Examples:
-        >>> import numpy as np, fdx
-        >>> fdx.tree.to_cupy({"x": np.arange(2)})  # doctest: +SKIP
+        >>> import cupy, numpy as np, fdx
+        >>> fdx.tree.to_cupy({"x": np.arange(2)})
         {'x': array([0, 1])}
     """
 
@@ -155,7 +159,8 @@ def to_jax(
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         copy: As in `fdx.to_jax`, for each array.
         device: As in `fdx.to_jax`, for each array.
-        dtype: As in `fdx.to_jax`, for each array.
+        dtype: As in `fdx.to_jax`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_jax`, for each array.
 
     Returns:
@@ -167,7 +172,7 @@ def to_jax(
 
     Examples:
         >>> import numpy as np, fdx
-        >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype="int32")
+        >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype={"int64": "int32"})
         {'ids': Array([0, 1], dtype=int32)}
     """
 
@@ -189,7 +194,8 @@ def to_like(
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         like: One array.
         copy: As in `fdx.to_like`, for each array.
-        dtype: As in `fdx.to_like`, for each array.
+        dtype: As in `fdx.to_like`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_like`, for each array.
 
     Returns:
@@ -227,7 +233,8 @@ def to(
         copy: As in `fdx.to`, for each array.
         device: As in `fdx.to`, for each array.
         allow_readonly: As in `fdx.to`, for each array.
-        dtype: As in `fdx.to`, for each array.
+        dtype: As in `fdx.to`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to`, for each array.
 
     Returns:

@@ -34,7 +34,8 @@ def from_dlpack(tree, /, *, copy=None, device=None, stream=None, dtype=None, ord
         copy: As in `fdx.from_dlpack`, for each array.
         device: As in `fdx.from_dlpack`, for each array.
         stream: As in `fdx.from_dlpack`, for each array.
-        dtype: As in `fdx.from_dlpack`, for each array.
+        dtype: As in `fdx.from_dlpack`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.from_dlpack`, for each array.
 
     Returns:
@@ -66,7 +67,8 @@ def to_numpy(tree, /, *, copy=None, dtype=None, order=None):
     Args:
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         copy: As in `fdx.to_numpy`, for each array.
-        dtype: As in `fdx.to_numpy`, for each array.
+        dtype: As in `fdx.to_numpy`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_numpy`, for each array.
 
     Returns:
@@ -95,7 +97,8 @@ def to_torch(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtyp
         copy: As in `fdx.to_torch`, for each array.
         device: As in `fdx.to_torch`, for each array.
         allow_readonly: As in `fdx.to_torch`, for each array.
-        dtype: As in `fdx.to_torch`, for each array.
+        dtype: As in `fdx.to_torch`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_torch`, for each array.
 
     Returns:
@@ -124,7 +127,8 @@ def to_cupy(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtype
         copy: As in `fdx.to_cupy`, for each array.
         device: As in `fdx.to_cupy`, for each array.
         allow_readonly: As in `fdx.to_cupy`, for each array.
-        dtype: As in `fdx.to_cupy`, for each array.
+        dtype: As in `fdx.to_cupy`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_cupy`, for each array.
 
     Returns:
@@ -135,8 +139,8 @@ def to_cupy(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtype
         BadArgumentError: The tree holds itself, or is nested more than 100 deep.
 
     Examples:
-        >>> import numpy as np, fdx
-        >>> fdx.tree.to_cupy({"x": np.arange(2)})  # doctest: +SKIP
+        >>> import cupy, numpy as np, fdx
+        >>> fdx.tree.to_cupy({"x": np.arange(2)})
         {'x': array([0, 1])}
     """
     return convert_to(load_framework("cupy"), tree, copy, device, allow_readonly, dtype, order)
@@ -152,7 +156,8 @@ def to_jax(tree, /, *, copy=None, device=None, dtype=None, order=None):
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         copy: As in `fdx.to_jax`, for each array.
         device: As in `fdx.to_jax`, for each array.
-        dtype: As in `fdx.to_jax`, for each array.
+        dtype: As in `fdx.to_jax`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_jax`, for each array.
 
     Returns:
@@ -164,7 +169,7 @@ def to_jax(tree, /, *, copy=None, device=None, dtype=None, order=None):
 
     Examples:
         >>> import numpy as np, fdx
-        >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype="int32")
+        >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype={"int64": "int32"})
         {'ids': Array([0, 1], dtype=int32)}
     """
     return convert_to(load_framework("jax"), tree, copy, device, False, dtype, order)
@@ -184,7 +189,8 @@ def to(
         copy: As in `fdx.to`, for each array.
         device: As in `fdx.to`, for each array.
         allow_readonly: As in `fdx.to`, for each array.
-        dtype: As in `fdx.to`, for each array.
+        dtype: As in `fdx.to`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to`, for each array.
 
     Returns:
@@ -212,7 +218,8 @@ def to_like(tree, like, /, *, copy=None, dtype=None, order=None):
         tree: Arrays in any nest of dicts, lists, tuples, dataclasses, tables and other containers.
         like: One array.
         copy: As in `fdx.to_like`, for each array.
-        dtype: As in `fdx.to_like`, for each array.
+        dtype: As in `fdx.to_like`, for each array. Or a dict such as
+            `{"int64": "int32"}`, which casts only the arrays of those dtypes.
         order: As in `fdx.to_like`, for each array.
 
     Returns:

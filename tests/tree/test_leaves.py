@@ -105,6 +105,21 @@ def test_a_bad_keyword_is_refused_without_a_leaf(keywords):
         fdx.tree.to_numpy({}, **keywords)
 
 
+def test_a_dict_of_dtypes_casts_only_those(torch, jax):
+    state = torch.nn.BatchNorm1d(2).state_dict()
+    with pytest.raises(errors.UnsupportedDTypeError, match=r'tracked.*dtype={"int64": "int32"}'):
+        fdx.tree.to_jax(state)
+    found = fdx.tree.to_jax(state, dtype={torch.int64: "Int32"})
+    assert [x.dtype.name for x in found.values()] == ["float32"] * 4 + ["int32"]
+    with pytest.raises(errors.BadArgumentError, match=r"at tree\[0\].* does not fit"):
+        fdx.tree.to_jax([np.array([2**40])], dtype={"int64": "int32"})
+
+    weight, dates = torch.ones(2, requires_grad=True), np.zeros(1, "M8[s]")
+    kept, cast = fdx.tree.to_torch([weight, torch.arange(2)], dtype={"i8": "i2"})
+    assert kept is weight and cast.dtype == torch.int16
+    assert fdx.tree.to_numpy([dates], dtype={"bool": "i2"})[0] is dates
+
+
 def test_tensors_that_are_already_there_keep_their_graph(torch):
     weight = torch.ones(2, requires_grad=True)
     found = fdx.tree.to_like([weight, np.ones(2)], weight)
