@@ -126,9 +126,8 @@ def time_for_jax(device: str) -> None:
         peers["torch2jax"] = torch2jax(in_torch, fdx.to_torch(x))
     heading("A torch function in JAX", "Work", "fdx", *peers)
     functions = [fdx.for_jax(in_torch), *peers.values()]
-    calls = [chained(function, count) for count in (1, CHAIN + 1) for function in functions]
-    times = race(calls, lambda: [x] * 5)
-    single, many = times[: len(functions)], times[len(functions) :]
+    single = race([chained(function, 1) for function in functions], lambda: [x] * CALLS)
+    many = race([chained(function, CHAIN + 1) for function in functions], lambda: [x] * 5)
     compare(
         "each further call in a jit", [(b - a) / CHAIN for a, b in zip(single, many, strict=True)]
     )
