@@ -6,7 +6,7 @@ torch's result tuples, and a program may have only one of them. torch.compile tr
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -117,7 +117,10 @@ def _split(value: Any, asks_frameworks: bool = True) -> tuple[Any, Any, Sequence
             vars(value) if hasattr(value, "__dict__") else [f.name for f in fields(value)]
         )
         return kind, names, [getattr(value, name) for name in names]
-    return _split_registered(value) if asks_frameworks else None
+    node = _split_registered(value) if asks_frameworks else None
+    if node is None and isinstance(value, Mapping):  # A tokenizer's output, for one.
+        return dict, tuple(value), [value[key] for key in value]
+    return node
 
 
 def _split_registered(value: Any) -> tuple[Any, Any, Sequence[Any]] | None:

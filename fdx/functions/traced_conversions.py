@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fdx import tree
 from fdx.core.dtypes import NUMPY_NAMES
 from fdx.exchange import calls
 
@@ -105,11 +106,17 @@ def _untraceable(*args: Any, **keywords: Any) -> Any:
     return _leave_graph("a conversion to another library")
 
 
-for _name in ("to_numpy", "to_torch", "to_like", "to", "to_jax", "to_cupy", "from_dlpack"):
-    torch.compiler.substitute_in_graph(getattr(calls, _name), skip_signature_check=True)(
-        globals().get(_name, _untraceable)
-    )
+def _untraceable_tree(*args: Any, **keywords: Any) -> Any:
+    return _leave_graph("a conversion of a tree")
+
+
+for _name in tree.__all__:
+    for _call, _stand_in in (
+        (getattr(calls, _name), globals().get(_name, _untraceable)),
+        (getattr(tree, _name), _untraceable_tree),
+    ):
+        torch.compiler.substitute_in_graph(_call, skip_signature_check=True)(_stand_in)
 
 # After a break, the Python that the real call runs must not be compiled in its turn.
-for _name in ("core", "cuda", "exchange", "formats", "frameworks"):
+for _name in ("core", "cuda", "exchange", "formats", "frameworks", "tree"):
     torch._dynamo.trace_rules.add(f"fdx.{_name}")

@@ -152,6 +152,7 @@ def test_a_tensor_keeps_its_gradient_through_to_torch(torch, compiled):
         lambda x: fdx.to_numpy(x, dtype="int8"),
         lambda x: fdx.to_numpy(x, order="F"),
         lambda x: [[2.0, 2.0]],
+        lambda x: fdx.tree.to_numpy({"x": x})["x"],
     ],
 )
 def test_any_other_call_breaks_the_graph(torch, jax, compiled, conversion):

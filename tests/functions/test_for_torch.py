@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections import namedtuple
+from collections import UserDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -243,3 +243,8 @@ def test_refusals(torch, jnp, device):
 def test_bad_options(arguments, keywords, message):
     with pytest.raises(BadArgumentError, match=message):
         fdx.for_torch(*arguments, **keywords)
+
+
+def test_any_mapping_arrives_as_a_dict(torch, jnp):
+    double = fdx.for_torch(lambda batch: batch["x"] * 2)
+    assert double(UserDict(x=torch.ones(2))).tolist() == [2, 2]

@@ -17,7 +17,12 @@ _TENSOR_FORMATS = {
     None, "dense", "mixed-precision", "pack-quantized", "int-quantized", "float-quantized",
     "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
 }  # fmt: skip
-_KINDS = {str: "a name", Integral: "an integer", Real: "a number", Mapping: "a dict"}
+_KINDS: dict[type, str] = {
+    str: "a name",
+    Integral: "an integer",
+    Real: "a number",
+    Mapping: "a dict",
+}
 
 
 class _Layer:
