@@ -26,7 +26,7 @@ def pytest_terminal_summary(terminalreporter):
     counts, missing = Counter(), set()
     for report in terminalreporter.stats.get("skipped", ()):
         module = re.search(r"could not import '(\w+)", report.longrepr[2])
-        if "gpu" in report.keywords:
+        if "gpu" in getattr(report, "keywords", ()):  # A skipped module has none.
             counts["need a GPU"] += 1
         elif module:
             counts["need a missing package"] += 1

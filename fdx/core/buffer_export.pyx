@@ -23,6 +23,8 @@ cdef int fill_buffer(
     if strides == NULL:
         raise MemoryError()
     buffer.buf, buffer.len, buffer.readonly = view.data, nbytes, readonly
+    if buffer.buf == NULL:  # An empty tensor may have no address. PyArrow then aborts the process.
+        buffer.buf = <void*>view
     buffer.itemsize = element_bytes(view.dtype)
     buffer.format = <char*>dtype.buffer_format if flags & PyBUF_FORMAT else NULL
     buffer.ndim, buffer.shape = ndim, <Py_ssize_t*>view.shape

@@ -4,6 +4,7 @@ from fdx.abi.dlpack cimport DLTensor
 from fdx.core.attachment cimport Deferred
 from fdx.core.dtypes cimport DType, as_dtype
 from fdx.core.layout cimport BYTE_STRIDES, COPIED, DEFERRED, NUMPY_ONLY, SCATTERED, is_dense, on_gpu
+from fdx.core.portable cimport FloatMode, enter_ieee_mode, leave_ieee_mode
 from fdx.core.request cimport ALWAYS, NEVER, Request
 from fdx.core.stream cimport Stream
 from fdx.core.tensor cimport Tensor, device_object
@@ -156,11 +157,17 @@ def cast(Tensor tensor, DType wanted, tuple involved, order, device):
     cdef bint from_gpu = on_gpu(tensor.dl.device), to_gpu = type(device) is not str
     cdef bint narrows = wanted.itemsize <= source.itemsize
     cdef Framework library = None
+    cdef FloatMode mode
     if (from_gpu if narrows or from_gpu == to_gpu else to_gpu) and gpu_can_cast(source, wanted):
         library = gpu_library(involved, "bfloat16" in (source.name, wanted.name))
     if library is None:
         order = order or ("K" if is_dense(&tensor.dl, &tensor.layout) else "C")
-        return cast_on_host(to_library(tensor, numpy, None), source, wanted, order)
+        values = to_library(tensor, numpy, None)
+        enter_ieee_mode(&mode)  # The caller's thread may flush tiny floats to zero.
+        try:
+            return cast_on_host(values, source, wanted, order)
+        finally:
+            leave_ieee_mode(&mode)
     if not from_gpu or tensor.layout.traits & DEFERRED:
         array = to_library(tensor, library, None if from_gpu else device)
         return cast_on_gpu(array, source, wanted, sys.modules[library.name])

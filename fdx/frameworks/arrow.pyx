@@ -84,8 +84,7 @@ def build_column(Tensor tensor):
     if tensor.layout.row == BOOL.row:
         flat = pa.array(np.asarray(tensor).reshape(-1))
     else:
-        # An empty Tensor may have no address, and for that PyArrow aborts the process.
-        buffers = [None, pa.py_buffer(tensor if tensor.layout.size else b"")]
+        buffers = [None, pa.py_buffer(tensor)]
         flat = from_buffers(TYPES[tensor.layout.row], tensor.layout.size, buffers, 0)
     if tensor.dl.ndim == 1:
         return flat

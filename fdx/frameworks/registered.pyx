@@ -63,8 +63,10 @@ cdef class Registered(Framework):
     cdef int device_of(self, object array, DLDevice* out) except -1:
         if hasattr(array, "__dlpack_device__"):
             read_device(array.__dlpack_device__(), out)
+        elif self.accepts.gpu:
+            out[0] = look_at(array, self).dl.device
         else:
-            out[0] = look_at(array, self).dl.device if self.accepts.gpu else DLDevice(kDLCPU, 0)
+            out[0] = DLDevice(kDLCPU, 0)
         if on_host(out[0]):
             out[0] = DLDevice(kDLCPU, 0)
         elif on_gpu(out[0]):

@@ -128,7 +128,7 @@ def test_views_in_cpp_know_their_device_and_share_a_stream(torch, cupy, with_nan
     for call in (lambda: with_nanobind.scaled(a, 1), lambda: with_nanobind.streams(a, VALUES)):
         with pytest.raises(errors.UnsupportedDeviceError, match="expected device"):
             call()
-    assert a.resize_(1000)[3] == 1  # No view is left to lock its storage.
+    assert soon(a.untyped_storage().resizable)  # No view is left to lock it.
 
 
 def test_a_checked_function_waits_for_an_argument_on_another_stream(decay_scan, torch, cupy):

@@ -1,4 +1,4 @@
-"""Decoding gives IEEE 754's values in whatever mode the processor is, and leaves that mode set."""
+"""Decoding and casts give IEEE 754's values in any mode of the processor, and leave it set."""
 
 import platform
 
@@ -27,15 +27,18 @@ def test_in_the_caller_and_in_workers_that_it_started(tmp_path):
             ones_scaled_to_tiny = fdx.formats.mx(codes, scales, "F4", (rows, 32))
             singles = np.tile(np.array([0.7, 1e-7, 7e4, -np.inf], "f4"), 8 * rows)
             halves = np.tile(np.array([0x399A, 2, 0x7C00, 0xFC00], "u2"), 8 * rows).view("f2")
+            small = np.array([1e-40])
 
             usual = swap({odd})
             tiny = fdx.to_numpy(ones_scaled_to_tiny)
             narrowed = fdx.from_dlpack(singles).decode("float16")
             widened = fdx.from_dlpack(halves).decode("float32")
+            cast = fdx.to_numpy(small, dtype="float32")
             flushed = tiny[0] * 1
             assert swap(usual) & ~63 == {odd}  # The lowest bits record exceptions.
 
             assert (tiny.view("u4") == 1 << 22).all() and not flushed.view("u4").any()
+            support.assert_same(cast, small.astype("f4"))
             support.assert_same(narrowed, halves)
             support.assert_same(widened, halves.astype("f4"))
     """

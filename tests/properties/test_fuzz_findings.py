@@ -111,7 +111,8 @@ def test_a_weight_shape_that_is_not_two_integers(shape):
 @pytest.mark.parametrize("target", ["decoders", "arrow", "stored", "formats", "capsules"])
 def test_seeded_inputs(target):
     """Without libFuzzer, but with the compiler and the sanitizers of the build under test."""
-    pytest.importorskip({"decoders": "gguf", "arrow": "pyarrow"}.get(target, "numpy"))
+    needs = {"decoders": "gguf", "formats": "gguf", "arrow": "pyarrow"}
+    pytest.importorskip(needs.get(target, "numpy"))
     script = f"""
         import random, sys
         sys.path.append({str(ROOT / "tools")!r})

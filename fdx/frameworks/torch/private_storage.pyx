@@ -100,7 +100,7 @@ cdef inline int64_t add_holders(Counted* counted, int64_t change) noexcept:
 cdef inline Origin origin_of(StorageImpl* storage, object array) except UNKNOWN:
     cdef Deleter deleter = storage.deleter
     cdef int known
-    for known in range(known_count):
+    for known in range(load_shared(&known_count)):
         if known_deleters[known] == deleter:
             return known_origins[known]
     if deleter == drop_counted:

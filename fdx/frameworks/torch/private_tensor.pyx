@@ -15,7 +15,7 @@ from fdx.core.dtypes cimport element_bytes
 from fdx.core.filling cimport fill_tensor
 from fdx.core.layout cimport READ_ONLY
 from fdx.core.lifetime cimport new_tensor
-from fdx.core.portable cimport fetch_add
+from fdx.core.portable cimport fetch_add, load_shared
 from fdx.core.tensor cimport Tensor
 from fdx.frameworks.torch cimport private_cow, private_storage
 
@@ -59,7 +59,7 @@ cdef Tensor read_plain(object array, bint lasting, bint read_only_will_do):
     cdef Geometry* geometry = geometry_of(impl, python_words)
     cdef DLTensor view
     cdef int known, traits = 0
-    for known in range(plain_count):
+    for known in range(load_shared(&plain_count)):
         if plain_keys[known] == geometry.keys:
             break
     else:
