@@ -74,10 +74,11 @@ def across_the_bus() -> None:
             "fdx": lambda tree: fdx.tree.to_torch(tree, device="cpu"),
             "TensorDict": lambda _, down=down: down.to("cpu"),
         }
-        compare(f"{name}, down", there, downs)
+        is_large = make is not small_batch
+        if is_large:
+            compare(f"{name}, down, in a loop", there, downs)
         downs["torch loop"] = lambda tree: {k: v.cpu() for k, v in tree.items()}
-        is_small = make is small_batch
-        compare(f"{name}, down" + ", into new pages" * (not is_small), there, downs, not is_small)
+        compare(f"{name}, down" + ", into new pages" * is_large, there, downs, is_large)
     for mib in (1, 4, 16, 64):
         array = torch.rand(mib << 18)
         pinned = array.pin_memory()
