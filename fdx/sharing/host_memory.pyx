@@ -55,11 +55,12 @@ cdef Mapping map_whole(File file, int64_t nbytes):
         raise_errno()
     mapping.start, mapping.nbytes, mapping.file = start, nbytes, file
     by_name[file.name] = mapping
-    entry = [ref(mapping)]
+    # Made first, since allocating can let another thread run.
+    key, entry = [<uintptr_t>start], [ref(mapping)]
     with cython.critical_section(lock):
         first = bisect_left(starts, <uintptr_t>start)
         last = bisect_left(starts, <uintptr_t>start + nbytes)
-        starts[first:last], by_start[first:last] = [<uintptr_t>start], entry
+        starts[first:last], by_start[first:last] = key, entry
     return mapping
 
 
@@ -93,7 +94,9 @@ cdef Tensor allocate(int64_t nbytes):
         mapping, offset = map_whole(create(size), size), 0
         mapping.maker, mapping.used = process_id(), room
         fetch_add(&own_files, 1)
-        newest = ref(mapping)
+        reference = ref(mapping)
+        with cython.critical_section(lock):
+            newest = reference
     return byte_block(mapping, mapping.start + offset, nbytes, HOST)
 
 

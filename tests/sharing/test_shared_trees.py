@@ -4,6 +4,7 @@ import gc
 import sys
 import weakref
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -82,6 +83,18 @@ def test_ten_thousand_under_a_limit_of_1024_descriptors():
                 print(pool.submit(workers.read_tree, handle).result()[-1])
     """
     assert run_script(script).split("\n") == ["True", "1199", "[9999 9999 9999]"]
+
+
+def test_many_threads():
+    def round_trips(seed):
+        handles = [fdx.share([np.full(3, seed), {"n": np.full(2, n)}]) for n in range(100)]
+        again = [fdx.share(handle.open(), copy=False) for handle in handles]
+        found = [fdx.tree.to_numpy(handle.open()) for handle in again]
+        return [(first[0], second["n"][1]) for first, second in found]
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(round_trips, range(16)))
+    assert results == [[(seed, n) for n in range(100)] for seed in range(16)]
 
 
 def test_a_forked_child_does_not_allocate_in_its_parents_files():
