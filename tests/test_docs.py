@@ -87,8 +87,9 @@ def examples():
 
 @pytest.mark.parametrize("test", list(examples()))
 def test_the_docstrings_example_runs(test):
-    for module in re.findall(r">>> (?:import|from) (\w+)", test.docstring):
-        pytest.importorskip(module)
+    for modules in re.findall(r">>> (?:import|from) (.+?)(?: import .*)?$", test.docstring, re.M):
+        for module in modules.split(", "):
+            pytest.importorskip(module.split()[0])
     output = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     assert not runner.run(test, out=output.append).failed, "".join(output)

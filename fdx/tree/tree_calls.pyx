@@ -109,7 +109,7 @@ def to_torch(tree, /, *, copy=None, device=None, bint allow_readonly=False, dtyp
         BadArgumentError: The tree holds itself, or is nested more than 100 deep.
 
     Examples:
-        >>> import numpy as np, fdx
+        >>> import numpy as np, torch, fdx
         >>> fdx.tree.to_torch([np.arange(2), None])
         [tensor([0, 1]), None]
     """
@@ -168,7 +168,7 @@ def to_jax(tree, /, *, copy=None, device=None, dtype=None, order=None):
         BadArgumentError: The tree holds itself, or is nested more than 100 deep.
 
     Examples:
-        >>> import numpy as np, fdx
+        >>> import jax, numpy as np, fdx
         >>> fdx.tree.to_jax({"ids": np.arange(2)}, dtype={"int64": "int32"})
         {'ids': Array([0, 1], dtype=int32)}
     """
@@ -201,7 +201,7 @@ def to(
         BadArgumentError: The tree holds itself, or is nested more than 100 deep.
 
     Examples:
-        >>> import numpy as np, fdx
+        >>> import numpy as np, torch, fdx
         >>> fdx.tree.to((np.arange(2), 7), "torch")
         (tensor([0, 1]), 7)
     """
