@@ -132,9 +132,18 @@ def _describe(function: Any, takes: Any, framework: str, outputs: Any, backward:
         raise BadArgumentError(f"takes is {takes!r}; it must be one of {[framework, *_OPAQUE]}")
     if library == "jax" and outputs is not None:
         raise BadArgumentError("JAX finds the shapes of its own results; leave out outputs=")
+    if framework == "torch" or library == "jax":
+        _require_recent_jax()
     named = function.func if isinstance(function, partial) else function
     name = str(getattr(named, "__name__", type(named).__name__))
     return Wrapped(function, name, library, outputs, backward)
+
+
+def _require_recent_jax() -> None:
+    import jax
+
+    if jax.__version_info__ < (0, 10):
+        raise ImportError(f"wrapping a function needs JAX 0.10 or later, not {jax.__version__}")
 
 
 def _named_after(function: Any, call: Function) -> Function:

@@ -248,3 +248,11 @@ def test_bad_options(arguments, keywords, message):
 def test_any_mapping_arrives_as_a_dict(torch, jnp):
     double = fdx.for_torch(lambda batch: batch["x"] * 2)
     assert double(UserDict(x=torch.ones(2))).tolist() == [2, 2]
+
+
+def test_an_old_jax_is_refused_by_name(torch, jax, monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
+    for wrap in (fdx.for_torch, fdx.for_jax):
+        with pytest.raises(ImportError, match=r"JAX 0\.10 or later"):
+            wrap(abs)
+    assert fdx.for_torch(abs, takes="numpy")(-torch.ones(())) == 1
