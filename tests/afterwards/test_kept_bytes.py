@@ -38,6 +38,21 @@ def test_a_view_outlives_a_move_of_its_tensor(torch, move, shortcuts):
     assert run_script(script, FDX_SHORTCUTS=shortcuts, **POISON).split() == ["True"] * 4
 
 
+def test_a_view_of_moved_bytes_is_collected_in_a_cycle(torch):
+    script = """
+        import gc, torch, fdx
+        tensor = torch.ones(100)
+        view = fdx.from_dlpack(tensor)
+        tensor.share_memory_()
+        later, cycle = fdx.from_dlpack(tensor), [view]
+        cycle.append(cycle)
+        del view, cycle
+        gc.collect()
+        print(later[0].item())
+    """
+    assert run_script(script, FDX_SHORTCUTS="0", PYTHONMALLOC="debug") == "1.0"
+
+
 def test_a_view_in_a_dataloader_worker_outlives_the_batch(torch):
     script = """
         import torch, fdx

@@ -85,11 +85,12 @@ def test_threads(scenario):
 @pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
 def test_no_module_turns_the_gil_back_on():
     script = """
-        import importlib, pkgutil, sys, fdx
-        optional = ("torch", "cupy", "jax", "arrow", "__main__")
-        for module in pkgutil.walk_packages(fdx.__path__, "fdx."):
-            if not module.name.rpartition(".")[2].startswith(optional):
-                importlib.import_module(module.name)
+        import contextlib, importlib, pathlib, sys, fdx
+        package = pathlib.Path(fdx.__file__).parent
+        for path in package.rglob("*.so"):
+            name = ".".join(path.relative_to(package.parent).parts).partition(".cpython")[0]
+            with contextlib.suppress(ModuleNotFoundError):  # Its framework is not installed.
+                importlib.import_module(name)
         print(sys._is_gil_enabled())
     """
     assert run_script(script) == "False"

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sysconfig
 
 import pytest
 from support import ROOT, run_python
@@ -44,7 +45,8 @@ def run(*command, source=None):
 def test_the_flags_build_a_module_with_no_binding_library(tmp_path, compiler):
     if shutil.which(compiler) is None:
         pytest.skip(f"needs {compiler}")
-    flags = [*shlex.split(run_python("-m", "fdx", "--includes")), "-DPy_LIMITED_API=0x030a0000"]
+    flags = shlex.split(run_python("-m", "fdx", "--includes"))
+    flags += ["-DPy_LIMITED_API=0x030a0000"] * (not sysconfig.get_config_var("Py_GIL_DISABLED"))
     flags += ["-std=c++17", "-shared", "-fPIC", "-o", tmp_path / "plain.so"]
     assert run(compiler, *flags, *STRICT, "-xc++", "-", source=PLAIN_MODULE).stderr == ""
     (tmp_path / "use.py").write_text(

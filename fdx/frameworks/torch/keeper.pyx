@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.dict cimport PyDict_GetItem
-from cpython.ref cimport Py_INCREF, PyObject
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int64_t, uintptr_t
 
 from fdx.abi.dlpack cimport kDLCPU
@@ -49,7 +49,8 @@ cdef int keep_bytes(Tensor tensor, object storage, uintptr_t address, int64_t nb
             keeper = attributes[KEY] = Keeper.__new__(Keeper)
             keeper.address, keeper.nbytes = address, nbytes
         keeper.views += 1
-        keeper.storage, tensor.owner = storage, keeper
+        keeper.storage, tensor.owner = storage, None
+        Py_INCREF(keeper)  # Not as the owner, which the collector may clear before leave() runs.
         tensor.releaser, tensor.resource = leave, <void*>keeper
         if keeper.views == 1 and tensor.dl.device.device_type == kDLCPU:
             take_bytes(keeper)
@@ -79,6 +80,7 @@ cdef inline int take_bytes(Keeper keeper) except -1:
 
 cdef void leave(void* pointer) noexcept:
     cdef Keeper keeper = <Keeper>pointer
+    Py_DECREF(keeper)
     storage = keeper.storage
     with cython.critical_section(storage):
         keeper.views -= 1

@@ -10,6 +10,7 @@ the Itanium C++ ABI. The reference counts are as described from 2.10.
 """
 
 cimport cython
+from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 
@@ -50,6 +51,7 @@ cdef struct Lock:
     StorageImpl* storage
     int64_t holders
     void* rest
+    PyObject* python  # Owned, where fdx cannot count the storage itself; else NULL.
 
 cdef Deleter heap_deleter
 cdef Deleter known_deleters[MAX_DELETERS]
@@ -210,6 +212,9 @@ cdef inline int lock_storage(Tensor tensor, StorageImpl* storage) except -1:
             return 0
         link[0] = new_lock()
         link[0].storage, link[0].holders, link[0].rest = storage, 0, NULL
+        # The collector may clear the tensor's owner before the lock is released.
+        link[0].python = NULL if counts_known else <PyObject*>tensor.owner
+        Py_XINCREF(link[0].python)
     link[0].holders += 1
     tensor.releaser, tensor.resource, storage.resizable = unlock_storage, storage, False
     return 0
@@ -219,13 +224,15 @@ cdef void unlock_storage(void* pointer) noexcept:
     global spare_locks
     cdef Lock** link
     cdef Lock* lock
+    cdef PyObject* python = NULL
     with cython.critical_section(tables_lock):
         link = find_lock(<StorageImpl*>pointer)
         lock = link[0]
         lock.holders -= 1
         if lock.holders == 0:
             link[0], lock.storage.resizable = <Lock*>lock.rest, True
-            lock.rest, spare_locks = spare_locks, lock
+            python, lock.rest, spare_locks = lock.python, spare_locks, lock
+    Py_XDECREF(python)
     if counts_known:
         release_target(pointer)
 
