@@ -93,7 +93,7 @@ def test_no_module_turns_the_gil_back_on():
                 importlib.import_module(name)
         print(sys._is_gil_enabled())
     """
-    assert run_script(script) == "False"
+    assert run_script(script, PYTHON_GIL="") == "False"
 
 
 if __name__ == "__main__":
