@@ -121,6 +121,7 @@ def interrupt_everywhere(action):
                 raise KeyboardInterrupt
             return trace if frame.f_globals["__name__"].startswith("fdx") else None
 
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 looks at this before the first call.
         sys.settrace(trace)
         try:
             action()
